@@ -1,0 +1,81 @@
+"""Trains and scores a grid of recipes, backbones and seeds, skips what is finished, and writes the tables.
+
+    python -m benchmarks.grid CUB_200_2011 --crop box --output runs/grid \
+        --recipes paper evalprotopnet protopnet --backbones vgg16 resnet34.tv_in1k --seeds 0 1 2
+
+A recipe may carry changes, as in `paper,guidance=false`. The recipe `linear` is a plain fine-tuned classifier.
+"""
+
+import argparse
+import itertools
+import json
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import pinet_timm
+from benchmarks.linear import linear_accuracy
+from benchmarks.tables import tables
+from pinet_timm import runtime
+from pinet_timm.data.photos import Data
+
+
+def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: bool) -> None:
+    file = folder.with_name(folder.name + ".json")
+    result = json.loads(file.read_text()) if file.exists() else dict(cell)
+    recipe, *changes = cell["recipe"].split(",")
+    if recipe == "linear":
+        if "scores" not in result:
+            result["scores"] = {"accuracy": linear_accuracy(data, cell["backbone"], cell["crop"], cell["seed"], cell["epochs"])}
+    else:
+        settings = {name: json.loads(value) for name, value in (change.split("=") for change in changes)}
+        settings |= {"epochs": cell["epochs"]} if cell["epochs"] else {}
+        if not (folder / "config.json").exists():
+            start = time.perf_counter()
+            pinet_timm.train(data, cell["backbone"], folder, recipe, seed=cell["seed"], crop=cell["crop"], resume=True, **settings)
+            result |= {"seconds": round(time.perf_counter() - start), "threads": torch.get_num_threads()}
+        if "scores" not in result:
+            result["scores"] = pinet_timm.evaluate(folder, data, quick=quick)
+            pinet_timm.record_results(folder, result["scores"], cell["data"])
+        if uncertain and "uncertain" not in result and pinet_timm.get_recipe(recipe, **settings).uncertainty:
+            result["uncertain"] = pinet_timm.evaluate(folder, data, quick=True, uncertain=True)
+    if runtime.processes().is_main_process:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(result, indent=1))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", help="a CUB or Cars folder, or any other data set")
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--recipes", nargs="+", default=["default"])
+    parser.add_argument("--backbones", nargs="+", default=["resnet34.tv_in1k"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--epochs", type=int, help="in place of each recipe's own")
+    parser.add_argument("--crop", choices=["box", "none"], default="none")
+    parser.add_argument("--classes", nargs=2, type=int, metavar=("FIRST", "LAST"), help="counted from 1")
+    parser.add_argument("--quick", action="store_true", help="leave out JPEG, blur, brightness and faithfulness")
+    parser.add_argument("--uncertain", action="store_true", help="also score the uncertain prototypes (Table 3)")
+    args = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+
+    data = pinet_timm.load_data(args.data)
+    name = data.name
+    if args.classes:
+        data = data.only(data.classes[args.classes[0] - 1 : args.classes[1]])
+        name += "_{}-{}".format(*args.classes)
+    for backbone, recipe, seed in itertools.product(args.backbones, args.recipes, args.seeds):
+        cell = {"data": name, "crop": args.crop, "backbone": backbone, "recipe": recipe, "epochs": args.epochs, "seed": seed}
+        folder = args.output / f"{name}_{args.crop}" / backbone / f"{recipe}_e{args.epochs or ''}_s{seed}"
+        run(data, cell, folder, args.quick, args.uncertain)
+    if runtime.processes().is_main_process:
+        text = tables([json.loads(file.read_text()) for file in sorted(args.output.glob("*/*/*.json"))])
+        (args.output / "tables.md").write_text(text)
+        print(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Score a model on test photos: accuracy, and how consistent, stable and faithful its evidence is."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import pinet_timm
+from pinet_timm.cli import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_data(parser)
+    options.add_ensemble(parser)
+    parser.add_argument("--json", metavar="FILE", type=Path, help="also write every figure here, by class and by sigma too")
+    parser.add_argument("--sigmas", metavar="S", type=float, nargs="+", default=[0.2], help="noise levels (default: 0.2)")
+    parser.add_argument("--quick", action="store_true", help="leave out JPEG, blur, brightness and faithfulness")
+    parser.add_argument("--uncertain", action="store_true", help="use the uncertain prototypes on the real photos")
+    parser.add_argument("--unseen", action="store_true", help="vouch that a Hub model never trained on this unsplit data")
+    parser.add_argument("--update-card", action="store_true", help="put the figures into the model's config and card")
+    options.add_already_cropped(parser)
+    options.add_precision(parser, "fp32")
+    options.add_seed(parser)
+    options.add_skip(parser)
+
+
+def run(args: Namespace) -> None:
+    if args.update_card and (args.others or args.uncertain or args.sigmas[0] != 0.2):
+        raise pinet_timm.PinetError("A card holds one model's usual figures: leave out --with, --uncertain and --sigmas.")
+    names = ("others", "sigmas", "quick", "uncertain", "unseen", "already_cropped", "precision", "seed", "skip_unreadable")
+    data = options.data_of(args)
+    results = pinet_timm.evaluate(args.model, data, **{name: getattr(args, name) for name in names})
+    options.say_figures(results)
+    for sigma, figures in list(results["by_sigma"].items())[1:]:
+        options.say(f"\nAt sigma {sigma}:")
+        options.say_figures(figures)
+    if args.json and options.is_first_process():
+        args.json.parent.mkdir(parents=True, exist_ok=True)
+        args.json.write_text(json.dumps(results, indent=2), "utf-8")
+    if args.update_card:
+        pinet_timm.record_results(args.model, results, data.name)

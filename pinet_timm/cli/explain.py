@@ -1,0 +1,19 @@
+"""Write a page that shows the evidence for each prediction, and the same as JSON."""
+
+from argparse import ArgumentParser, Namespace
+
+import pinet_timm
+from pinet_timm.cli import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_images(parser)
+    options.add_output(parser)
+    parser.add_argument("--figures", action="store_true", help="also write a PNG figure for each photo")
+
+
+def run(args: Namespace) -> None:
+    given = {name: getattr(args, name) for name in ("boxes", "already_cropped", "figures", "overwrite")}
+    with options.naming_bad_photos() as on_error:
+        options.say(pinet_timm.explain_all(args.model, args.images, args.output, on_error=on_error, **given))

@@ -1,0 +1,86 @@
+"""Arguments and output that several subcommands share."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pinet_timm
+from pinet_timm.errors import PinetError
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a run folder or a Hub id")
+
+
+def add_ensemble(parser: ArgumentParser) -> None:
+    about = "another model with the same labels, whose logits are added; may be repeated"
+    parser.add_argument("--with", dest="others", metavar="MODEL", action="append", default=[], help=about)
+
+
+def add_data(parser: ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a folder of labelled photos, or a Hub data set id")
+    parser.add_argument("--image-column", metavar="NAME", help="in Parquet and Hub data, where it is not obvious")
+    parser.add_argument("--label-column", metavar="NAME", help="likewise")
+
+
+def data_of(args: Namespace) -> Any:
+    return pinet_timm.load_data(args.data, args.image_column, args.label_column, getattr(args, "group_by", None))
+
+
+def add_output(parser: ArgumentParser, model: bool = False) -> None:
+    about = "the new model folder" if model else "the folder for the page"
+    parser.add_argument("--output", metavar="RUN" if model else "DIR", type=Path, required=True, help=about)
+    parser.add_argument("--overwrite", action="store_true", help="replace what an earlier run wrote there")
+
+
+def add_precision(parser: ArgumentParser, default: str) -> None:
+    about = "auto is bf16 where the hardware runs it faster (default: %(default)s)"
+    parser.add_argument("--precision", choices=("auto", "fp32", "bf16"), default=default, help=about)
+
+
+def add_seed(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", metavar="N", type=int, default=0, help="default: %(default)s")
+
+
+def add_skip(parser: ArgumentParser) -> None:
+    parser.add_argument("--skip-unreadable", action="store_true", help="leave out unreadable photos, and go on")
+
+
+def add_already_cropped(parser: Any) -> None:
+    about = "for a model trained with --crop box: the photos are such crops"
+    parser.add_argument("--already-cropped", action="store_true", help=about)
+
+
+def add_images(parser: ArgumentParser) -> None:
+    parser.add_argument("images", metavar="IMAGE_OR_FOLDER", nargs="+")
+    crops = parser.add_mutually_exclusive_group()
+    crops.add_argument("--boxes", metavar="FILE", type=Path, help="for a --crop box model: a CSV of image,x0,y0,x1,y1")
+    add_already_cropped(crops)
+
+
+@contextmanager
+def naming_bad_photos() -> Iterator[Callable[[Exception], None]]:
+    """Lets the good photos finish, then fails with the names of the bad."""
+    errors: list[Exception] = []
+    yield errors.append
+    if errors:
+        raise PinetError(f"Could not read {len(errors)} photos:" + "".join(f"\n  {error}" for error in errors))
+
+
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def say(text: object) -> None:
+    """A result, once however many processes there are."""
+    if is_first_process():
+        print(text, flush=True)
+
+
+def say_figures(figures: dict[str, Any]) -> None:
+    for name, value in figures.items():
+        if not isinstance(value, dict):
+            say(f"{name:<28}{value:>8{'.1f' if isinstance(value, float) else ''}}")

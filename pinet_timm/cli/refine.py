@@ -1,0 +1,30 @@
+"""Repair a model's prototypes from ratings (R3): reweigh, reselect and retrain."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import pinet_timm
+from pinet_timm.cli import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_data(parser)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--ratings", metavar="FILE", type=Path, nargs="+", action="extend", help="one or more raters' files")
+    source.add_argument("--reward", metavar="FILE", type=Path, help="an earlier refinement's reward.safetensors")
+    options.add_output(parser, model=True)
+    parser.add_argument("--no-retrain", action="store_true", help="stop before retraining (R2)")
+    parser.add_argument("--epochs", metavar="N", type=int, help="of retraining (default: 9)")
+    options.add_seed(parser)
+    options.add_precision(parser, "auto")
+
+
+def run(args: Namespace) -> None:
+    given = {name: getattr(args, name) for name in ("ratings", "reward", "epochs", "seed", "precision", "overwrite")}
+    report = pinet_timm.refine(args.model, options.data_of(args), args.output, retrain=not args.no_retrain, **given)
+    options.say_figures(report["reward"])
+    for stage, figures in report["stages"].items():
+        options.say(f"\n{stage}")
+        options.say_figures(figures)
+    options.say(f"\nOpen {args.output / 'refinement.html'}")

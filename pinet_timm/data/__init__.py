@@ -1,0 +1,1 @@
+"""Photos and their labels: finding, decoding, splitting and augmenting them."""

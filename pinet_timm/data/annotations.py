@@ -1,0 +1,31 @@
+"""A photo's parts and object mask, moved into the square frame of what the model sees. Only scoring reads them."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from pinet_timm.data.photos import Photo
+
+Region = tuple[int, int, int, int]
+
+
+def parts_in_frame(photo: Photo, region: Region, frame: int) -> Tensor:
+    """(parts, 3): x and y, truncated to whole pixels, and visibility."""
+    parts = torch.tensor(photo.parts, dtype=torch.float64)
+    start, end = torch.tensor(region[:2]), torch.tensor(region[2:])
+    return torch.cat([(parts[:, :2] - start) / (end - start) * frame, parts[:, 2:]], 1).long()
+
+
+def object_in_frame(photo: Photo, region: Region, frame: int) -> Tensor | None:
+    """(frame, frame), true on the object: its mask, or else its box, unless the box is all that is in view."""
+    if photo.mask is not None:
+        with Image.open(photo.mask) as image:
+            mask = np.array(image.convert("L").crop(region).resize((frame, frame), Image.Resampling.BILINEAR))
+        return torch.from_numpy(mask > mask.max() / 2)
+    if photo.box is None or tuple(map(int, photo.box)) == region:
+        return None
+    centres = (torch.arange(frame) + 0.5) / frame
+    x, y = (region[axis] + centres * (region[axis + 2] - region[axis]) for axis in (0, 1))
+    x0, y0, x1, y1 = photo.box
+    return ((y >= y0) & (y <= y1))[:, None] & (x >= x0) & (x <= x1)

@@ -1,0 +1,87 @@
+"""Unlabelled photos, as `predict` and `explain` are given them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from PIL import Image
+
+from pinet_timm.data.decoding import UnreadablePhoto, from_image
+from pinet_timm.data.folders import NameFinder, list_images
+from pinet_timm.data.loader import ahead
+from pinet_timm.data.photos import Photo
+from pinet_timm.data.tables import IMAGE_COLUMN, read_table
+from pinet_timm.errors import PinetError
+
+T = TypeVar("T")
+ImageLike = str | Path | Image.Image | Photo
+Images = ImageLike | Iterable[ImageLike]
+OnError = Callable[[UnreadablePhoto], None] | None
+
+_CORNERS = {
+    "x0": ("x0", "xmin", "x_min", "left"),
+    "y0": ("y0", "ymin", "y_min", "top"),
+    "x1": ("x1", "xmax", "x_max", "right"),
+    "y1": ("y1", "ymax", "y_max", "bottom"),
+}
+
+
+def gather_photos(images: Images, boxes: str | Path | None = None) -> list[Photo]:
+    """Files, whole folders and Pillow images, with their boxes from the table `boxes`."""
+    photos: list[Photo] = []
+    for item in [images] if isinstance(images, ImageLike) else images:
+        if isinstance(item, Photo):
+            photos.append(item)
+        elif isinstance(item, Image.Image):
+            photos.append(from_image(item))
+        else:
+            path = Path(item).expanduser()
+            photos += [Photo(str(file), file) for file in (list_images(path) if path.is_dir() else [path])]
+    if not photos:
+        raise PinetError("Found no photos there.")
+    return _with_boxes(photos, Path(boxes)) if boxes else photos
+
+
+def _with_boxes(photos: list[Photo], table: Path) -> list[Photo]:
+    names = [str(photo.source.absolute()) if isinstance(photo.source, Path) else photo.name for photo in photos]
+    unique = list(dict.fromkeys(names))
+    finder = NameFinder(unique)
+    found = {}
+    for row in read_table(table, {"image": IMAGE_COLUMN, **_CORNERS}):
+        x0, y0, x1, y1 = map(row.number, _CORNERS)
+        if x1 - x0 < 1 or y1 - y0 < 1:
+            raise row.error("x1 and y1 must be greater than x0 and y0. They are the far corner in pixels, not a size.")
+        typed = row.cells["image"]
+        index = finder.find(typed)
+        index = finder.find(str(Path(typed).absolute())) if index is None else index
+        if index is not None and found.setdefault(unique[index], (x0, y0, x1, y1)) != (x0, y0, x1, y1):
+            raise row.error(f"{typed} has another box further up.")
+    # A photo with no box is reported with the unreadable ones, so that the others are still done.
+    return [replace(photo, box=found.get(name, (0, 0, 0, 0))) for photo, name in zip(photos, names)]
+
+
+def readable_batches(
+    photos: Sequence[Photo], load: Callable[[Photo], T], size: int, on_error: OnError
+) -> Iterator[list[tuple[Photo, T]]]:
+    """Batches of photos with what `load` gives. Unreadable ones go to `on_error`, or raise if there is none."""
+
+    def attempt(photo: Photo) -> T | UnreadablePhoto:
+        try:
+            return load(photo)
+        except UnreadablePhoto as error:
+            return error
+
+    batch = []
+    for photo, result in zip(photos, ahead(attempt, photos, 2 * size)):
+        if not isinstance(result, UnreadablePhoto):
+            batch.append((photo, result))
+        elif on_error:
+            on_error(result)
+        else:
+            raise result
+        if len(batch) == size:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

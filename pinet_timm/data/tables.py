@@ -1,0 +1,78 @@
+"""CSV files as spreadsheets save them, and as spreadsheets may safely open them."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pinet_timm.errors import PinetError
+
+IMAGE_COLUMN = ("image", "file_name", "filename", "file", "path", "image_path", "filepath", "photo", "img")
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass
+class Row:
+    """One line of a table. `cells` has the wanted columns under our names for them, and the rest under their own."""
+
+    path: Path
+    line: int
+    cells: dict[str, str]
+
+    def error(self, problem: str) -> PinetError:
+        return PinetError(f"{self.path}, line {self.line}: {problem}")
+
+    def number(self, column: str) -> float:
+        text = self.cells[column]
+        if not re.fullmatch(r"[-+]?\d+(\.\d*|,\d{1,2}|,\d{4,})?([eE][-+]?\d+)?", text):
+            raise self.error(f"{column} is {text!r}, which is not a plain number.")
+        return float(text.replace(",", "."))
+
+
+def column_key(title: str) -> str:
+    return re.sub(r"[\s_-]+", "_", title.strip().lower())
+
+
+def as_text(cell: str) -> str:
+    """Stop a spreadsheet from running a name as a formula. `read_table` undoes it."""
+    return f"'{cell}" if cell.startswith(_FORMULA) else cell
+
+
+def _clean(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA) else cell
+
+
+def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[Row]:
+    """The rows below the first line that names all of `columns`, each given as our name and its usual titles."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise PinetError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
+        try:
+            lines = [(reader.line_num, [_clean(cell) for cell in cells]) for cells in reader]
+        except csv.Error as error:
+            raise PinetError(f"{path}, line {reader.line_num}: {error}.") from error
+        for place, (number, cells) in enumerate(lines[:20]):
+            titles = [column_key(cell) for cell in cells]
+            found = {next((title for title in usual if title in titles), None): name for name, usual in columns.items()}
+            if None not in found:
+                if twice := [title for title in found if titles.count(str(title)) > 1]:
+                    raise PinetError(f"{path}, line {number}: two columns are called {twice[0]}.")
+                return _rows(path, [found.get(title, title) for title in titles], cells, lines[place + 1 :])
+    raise PinetError(f"{path} needs a header line with the columns {', '.join(columns)}.")
+
+
+def _rows(path: Path, names: list[str], header: list[str], lines: list[tuple[int, list[str]]]) -> list[Row]:
+    rows = []
+    for number, cells in lines:
+        if any(cells) and cells != header:  # files joined end to end repeat the header
+            row = Row(path, number, dict(zip(names, cells + [""] * len(names))))
+            if any(cells[len(names) :]):
+                raise row.error("has more cells than the header. Put quotes around names that hold the separator.")
+            rows.append(row)
+    return rows

@@ -1,0 +1,1 @@
+"""Accuracy, and how well explanations hold."""

@@ -1,0 +1,184 @@
+"""Scores a model on test photos: one pass for each view of them serves every metric."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pinet_timm import runtime
+from pinet_timm.data.annotations import object_in_frame, parts_in_frame
+from pinet_timm.data.audit import audit
+from pinet_timm.data.augment import NOISE_SIGMA
+from pinet_timm.data.layouts import load_data
+from pinet_timm.data.photos import Photo, label_indices
+from pinet_timm.data.splits import photos_to_score
+from pinet_timm.errors import PinetError
+from pinet_timm.evaluation import metrics
+from pinet_timm.evaluation.ensemble import load_members, summed_logits
+from pinet_timm.evaluation.faithfulness import faithfulness
+from pinet_timm.evaluation.perturbations import UNSEEN, changed, with_noise
+from pinet_timm.hub.store import ModelLike, split_record
+from pinet_timm.models.geometry import FRAME, peaks
+from pinet_timm.prototypes.scan import Scanner
+
+View = str | float  # "clean", an unseen change, or a sigma of noise
+
+
+@dataclass
+class Observed:
+    """One model's answers for each photo.
+
+    Attributes:
+        logits, points: for each view, (photos, classes) and (photos, slots, 2).
+        scores: (photos, slots), the clean peak similarities.
+        on_object: (photos, slots, 2), activation precision and whether the peak is on the object; NaN with no mask.
+        parts: (photos, parts, 3), if every photo has them.
+    """
+
+    labels: Tensor
+    present: Tensor
+    logits: dict[View, Tensor]
+    points: dict[View, Tensor]
+    scores: Tensor
+    on_object: Tensor
+    parts: Tensor | None
+
+
+def evaluate(
+    model: ModelLike,
+    data: Any,
+    *,
+    others: Sequence[ModelLike] = (),
+    sigmas: Sequence[float] = (NOISE_SIGMA,),
+    quick: bool = False,
+    uncertain: bool = False,
+    unseen: bool = False,
+    already_cropped: bool = False,
+    precision: str = "fp32",
+    seed: int = 0,
+    skip_unreadable: bool = False,
+) -> dict[str, Any]:
+    """Score `model` on the test photos of `data`. docs/evaluation.md defines each figure.
+
+    Args:
+        others: ensemble members. Accuracies are of the summed logits, and other figures the members' mean.
+        sigmas: noise levels. The first gives the headline figures, and all are under "by_sigma".
+        quick: leave out JPEG, blur, brightness and faithfulness.
+        uncertain: use the uncertain prototypes on the real photos.
+        unseen: vouch that unsplit data is new to a model that has no record of its training photos.
+        already_cropped: for a model trained on box crops, that the photos are such crops.
+    """
+    if not sigmas or not all(0 <= sigma < 100 for sigma in sigmas):
+        raise PinetError("sigmas must be one or more numbers from 0 up.")
+    members = load_members(model, others)
+    photos = photos_to_score(load_data(data), [split_record(member) for member in members], unseen)
+    label_indices(photos, members[0].label_names)
+    scanners = [Scanner.for_data(member, photos, precision, already_cropped) for member in members]
+    photos = list(audit(photos, scanners[0].loader, skip_unreadable))
+    if not photos:
+        raise PinetError("None of the test photos can be read.")
+
+    levels = list(dict.fromkeys(map(float, sigmas)))
+    views: list[View] = ["clean", *levels, *(() if quick else UNSEEN)]
+    observed, figures = [], []
+    for scanner in scanners:
+        before = scanner.model.uses_uncertain
+        scanner.model.use_uncertain_prototypes(uncertain or before)
+        try:
+            observed.append(observe(scanner, photos, views, seed))
+            figures.append(explanation_figures(observed[-1]) | ({} if quick else _named(faithfulness(scanner, photos, seed))))
+        finally:
+            scanner.model.uses_uncertain = before
+
+    labels, names = observed[0].labels, members[0].label_names
+    predicted = {view: summed_logits(members, [one.logits[view] for one in observed]).argmax(1) for view in views}
+    by_class = metrics.accuracy_by_class(predicted["clean"], labels, names)
+    table = {("accuracy", view): metrics.percent(predicted[view] == labels) for view in views}
+    table["balanced_accuracy", "clean"] = fmean(by_class.values())
+    table |= {key: fmean(one[key] for one in figures) for key in figures[0] if all(key in one for one in figures)}
+
+    results: dict[str, Any] = {"photos": len(photos)}
+    by_sigma: dict[str, dict[str, float]] = defaultdict(dict)
+    for (name, view), value in table.items():
+        if isinstance(view, float):
+            by_sigma[f"{view:g}"][name] = value
+            if view == levels[0]:
+                results[name if name.endswith("stability") else f"{name}_noisy"] = value
+        else:
+            results[name if view == "clean" else f"{name}_{view}"] = value
+    return results | {"by_sigma": dict(by_sigma), "accuracy_by_class": by_class}
+
+
+def _named(figures: dict[str, float]) -> dict[tuple[str, View], float]:
+    return {(name, "clean"): value for name, value in figures.items()}
+
+
+@torch.no_grad()
+def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], seed: int = 0) -> Observed:
+    model = scanner.model
+    found: dict[Any, list[Tensor]] = defaultdict(list)
+    has_parts = len({len(photo.parts or ()) for photo in photos}) == 1 and bool(photos[0].parts)
+    for group, pixels in scanner.batches(runtime.my_share(photos), "Evaluating"):
+        x = scanner.inputs(pixels)
+        slots = model.head.slots[scanner.labels(group)]
+        for view in views:
+            if isinstance(view, float):
+                maps = model.compare(scanner.encode(with_noise(x, group, view, seed)))
+            else:
+                maps = model.compare(scanner.encode(x if view == "clean" else scanner.inputs(changed(pixels, view))))
+            own = maps[torch.arange(len(group))[:, None], slots].cpu()
+            points = peaks(own)
+            found["logits", view].append(model.head(maps.amax((2, 3))))
+            found["points", view].append(points)
+            if view == "clean":
+                found["scores"].append(own.amax((2, 3)))
+                for photo, own_maps, own_points in zip(group, own, points):
+                    region = scanner.loader.region(photo)
+                    found["on_object"].append(_on_object(own_maps, own_points, object_in_frame(photo, region, FRAME)))
+                    if has_parts:
+                        found["parts"].append(parts_in_frame(photo, region, FRAME)[None])
+    labels = scanner.labels(photos)
+    return Observed(
+        labels=labels,
+        present=model.head.slots.cpu()[labels] >= 0,
+        logits={view: runtime.joined(found["logits", view]) for view in views},
+        points={view: runtime.joined(found["points", view]) for view in views},
+        scores=runtime.joined(found["scores"]),
+        on_object=runtime.joined(found["on_object"]),
+        parts=runtime.joined(found["parts"]) if has_parts else None,
+    )
+
+
+def _on_object(maps: Tensor, points: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return torch.full((1, len(maps), 2), torch.nan)
+    return torch.stack([metrics.activation_precision(maps, mask), mask[points[:, 1], points[:, 0]]], 1)[None]
+
+
+def explanation_figures(seen: Observed) -> dict[tuple[str, View], float]:
+    """Every figure about the peaks that the annotations allow, by its name and view."""
+    labels, present, clean = seen.labels, seen.present, seen.points["clean"]
+    changes = [view for view in seen.points if view != "clean"]
+    table: dict[tuple[str, View], float] = {}
+    if seen.parts is not None:
+        hits = {view: metrics.part_hits(points, seen.parts) for view, points in seen.points.items()}
+        for view in hits:
+            if view not in UNSEEN:
+                table["consistency", view] = metrics.consistency(hits[view], seen.parts, labels, present)
+        for view in changes:
+            table["stability", view] = metrics.stability(hits["clean"], hits[view], labels, present)
+        on_part = hits["clean"].any(2)
+        table |= _named({"on_part": metrics.percent(on_part[present]), "distinct": metrics.distinct(clean, on_part & present)})
+    for view in changes:
+        stayed = metrics.stays_put(clean, seen.points[view])
+        table["peak_stability", view] = metrics.mean_over_prototypes(stayed, labels, present)
+    if (spread := metrics.distinctiveness(clean, seen.scores, present)) is not None:
+        table["distinctiveness", "clean"] = spread
+    masked = seen.on_object[present & ~seen.on_object[..., 0].isnan()]
+    if len(masked):
+        table |= _named({"activation_precision": metrics.percent(masked[:, 0]), "on_object": metrics.percent(masked[:, 1])})
+    return table

@@ -1,0 +1,62 @@
+"""Whether the box that we show holds what the prototype answers to."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pinet_timm import runtime
+from pinet_timm.data.photos import Photo
+from pinet_timm.evaluation.metrics import percent, stays_put
+from pinet_timm.evaluation.perturbations import with_noise
+from pinet_timm.models.geometry import FRAME, boxes, peaks
+from pinet_timm.prototypes.scan import Scanner
+
+_PHOTOS = 200
+_OUTSIDE_SIGMA = 1.0
+
+
+@torch.no_grad()
+def faithfulness(scanner: Scanner, photos: Sequence[Photo], seed: int) -> dict[str, float]:
+    """For up to 200 photos, each with one prototype of its class drawn at random."""
+    sample = sorted(photos, key=lambda photo: photo.digest)[:_PHOTOS]
+    batches = scanner.batches(runtime.my_share(sample), "Testing faithfulness")
+    found = runtime.joined([_trial(scanner, group, scanner.inputs(pixels), seed) for group, pixels in batches])
+    score, blanked, elsewhere, moved, stayed = found.unbind(1)
+    scale = float(score.abs().mean())
+    return {
+        "similarity_drop": percent(score - blanked) / scale,
+        "similarity_drop_random": percent(score - elsewhere) / scale,
+        "outside_shift": float(moved.mean()),
+        "outside_stability": percent(stayed),
+    }
+
+
+def _trial(scanner: Scanner, photos: Sequence[Photo], x: Tensor, seed: int) -> Tensor:
+    head = scanner.model.head
+    lots = torch.stack([torch.rand(3, generator=runtime.seeded(seed, "box", photo.digest)) for photo in photos])
+    labels = scanner.labels(photos)
+    prototypes = head.slots[labels, (lots[:, 0] * torch.tensor(head.counts)[labels]).long()]
+
+    def maps_of(inputs: Tensor) -> Tensor:
+        return scanner.model.compare(scanner.encode(inputs), prototypes[:, None])[:, 0].cpu()
+
+    maps = maps_of(x)
+    points = peaks(maps)
+    shown = boxes(points)
+    size = shown[:, 2:] - shown[:, :2]
+    corner = (lots[:, 1:] * (FRAME + 1 - size)).long()
+    inside, other = _inside(shown, x), _inside(torch.cat([corner, corner + size], 1), x)
+    # Zero is the mean colour, after normalisation.
+    blanked, elsewhere = (maps_of(x.masked_fill(box, 0)).amax((1, 2)) for box in (inside, other))
+    after = peaks(maps_of(torch.where(inside, x, with_noise(x, photos, _OUTSIDE_SIGMA, seed))))
+    moved = (after - points).float().norm(dim=1)
+    return torch.stack([maps.amax((1, 2)), blanked, elsewhere, moved, stays_put(points, after)], 1)
+
+
+def _inside(corners: Tensor, x: Tensor) -> Tensor:
+    """(batch, 1, h, w), true within each box of the frame."""
+    line = torch.arange(FRAME)
+    across, down = ((line >= corners[:, axis, None]) & (line < corners[:, axis + 2, None]) for axis in (0, 1))
+    return F.interpolate((down[:, None, :, None] & across[:, None, None]).float(), x.shape[2:]).bool().to(x.device)

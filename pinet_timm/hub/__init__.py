@@ -1,0 +1,1 @@
+"""Model folders, cards, the Hub and ONNX."""

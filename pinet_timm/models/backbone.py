@@ -1,0 +1,63 @@
+"""From any timm model to a few feature maps, by `forward_intermediates`."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from typing import Any
+
+import timm
+from timm.models import get_pretrained_cfg, split_model_name_tag
+
+
+@dataclass(frozen=True)
+class Quirk:
+    """Where a family departs from timm's conventions."""
+
+    norm: bool = True  # whether `forward_intermediates` can apply the final norm
+    first_layers: tuple[str, ...] = ()  # in place of the config's `first_conv`
+    unused: tuple[str, ...] = ()  # patterns of parameters that no feature map depends on
+
+
+QUIRKS = {
+    "hiera_*": Quirk(norm=False),
+    "sam2_hiera_*": Quirk(norm=False),
+    "csatv2*": Quirk(first_layers=("stem_dct.conv_y",)),
+}
+
+
+def quirk_of(architecture: str) -> Quirk:
+    return next((quirk for pattern, quirk in QUIRKS.items() if fnmatch(architecture, pattern)), Quirk())
+
+
+def create_backbone(name: str, img_size: tuple[int, int], **kwargs: Any) -> Any:
+    """The timm model `name` (with or without a tag), less everything after its last feature map."""
+    cfg = get_pretrained_cfg(name)
+    if cfg is not None and cfg.fixed_input_size:
+        kwargs["img_size"] = img_size
+    backbone = timm.create_model(name, **kwargs)
+    backbone.prune_intermediate_layers(1, prune_norm=False, prune_head=True)
+    unused = quirk_of(split_model_name_tag(name)[0]).unused
+    for key, parameter in backbone.named_parameters():
+        if any(fnmatch(key, pattern) for pattern in unused):
+            parameter.requires_grad_(False)
+    return backbone
+
+
+def first_layers(backbone: Any) -> tuple[str, ...]:
+    """Names of the layers that see the image: one, or a few side by side."""
+    cfg = backbone.pretrained_cfg
+    names = quirk_of(cfg["architecture"]).first_layers or cfg["first_conv"]
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def levels(backbone: Any) -> list[dict[str, Any]]:
+    """Channels and stride of each map that `forward_intermediates` can return."""
+    info = backbone.feature_info
+    return list(info if isinstance(info, list | tuple) else info.info)
+
+
+def landmark_levels(backbone: Any) -> list[int]:
+    """The last map and a finer or earlier one: the last says what a part is, the other where."""
+    strides = [level["reduction"] for level in levels(backbone)]
+    last = len(strides) - 1
+    finer = [index for index, stride in enumerate(strides) if stride < strides[last]]
+    return [finer[-1], last] if finer else [last]

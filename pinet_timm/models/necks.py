@@ -1,0 +1,62 @@
+"""From the backbone's maps to the map z that prototypes are compared with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class SigmoidNeck(nn.Sequential):
+    """The published add-on layers: `depth` 1x1 convolutions with ReLUs between and a sigmoid after."""
+
+    def __init__(self, channels: int, dim: int, depth: int, **factory: Any) -> None:
+        layers: list[nn.Module] = []
+        for width in [channels] + [dim] * (depth - 1):
+            conv = nn.Conv2d(width, dim, 1, **factory)
+            nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
+            nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
+            layers += [conv, nn.ReLU()]
+        super().__init__(*layers[:-1], nn.Sigmoid())
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:  # type: ignore[override]
+        return super().forward(maps[-1])
+
+
+class FusedNeck(nn.Module):
+    """Centres and normalises each map, mixes them linearly on the finest grid, smooths, and normalises again."""
+
+    centre: Tensor
+
+    def __init__(self, channels: Sequence[int], dim: int, **factory: Any) -> None:
+        super().__init__()
+        self.channels = list(channels)
+        self.register_buffer("centre", torch.zeros(sum(channels), **factory))
+        self.mix = nn.Linear(sum(channels), dim, bias=False, **factory)
+
+    def _directions(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        centres = self.centre.split(self.channels)
+        return [F.normalize(level.permute(0, 2, 3, 1) - centre, dim=-1) for level, centre in zip(maps, centres)]
+
+    def unmixed(self, maps: Sequence[Tensor]) -> Tensor:
+        """What `mix` acts on, (batch, all channels, h, w)."""
+        return _smooth(torch.cat(_on_first_grid(self._directions(maps)), 1))
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        # Mixing commutes with resizing, so each map is mixed on its own, smaller grid.
+        weights = self.mix.weight.split(self.channels, 1)
+        first, *others = _on_first_grid([F.linear(*pair) for pair in zip(self._directions(maps), weights)])
+        return F.normalize(_smooth(sum(others, first)), dim=1)
+
+
+def _on_first_grid(maps: Sequence[Tensor]) -> list[Tensor]:
+    """Channels-last maps, as channels-first ones of the first's size."""
+    first, *others = [level.permute(0, 3, 1, 2) for level in maps]
+    return [first] + [F.interpolate(level, first.shape[2:], mode="bilinear") for level in others]
+
+
+def _smooth(z: Tensor) -> Tensor:
+    """A 3x3 binomial filter."""
+    padded = F.pad(z, (1, 1, 1, 1), mode="replicate")
+    return F.avg_pool2d(F.avg_pool2d(padded, 2, stride=1), 2, stride=1)

@@ -1,0 +1,1 @@
+"""Finding prototypes, tying them to real patches, and dropping them."""

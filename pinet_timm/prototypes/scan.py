@@ -1,0 +1,89 @@
+"""The one pass that runs photos through a model for their features."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pinet_timm import runtime
+from pinet_timm.data.loader import Loader, chunks, normalise
+from pinet_timm.data.photos import Photo, label_indices
+from pinet_timm.errors import PinetError
+from pinet_timm.models.network import PrototypeNet
+from pinet_timm.progress import progress
+
+
+@dataclass
+class Scanner:
+    """A model in evaluation mode, with its way of loading photos and its precision."""
+
+    model: PrototypeNet
+    loader: Loader
+    precision: str = "fp32"
+
+    @classmethod
+    def for_data(
+        cls, model: PrototypeNet, photos: Sequence[Photo], precision: str = "fp32", already_cropped: bool = False
+    ) -> "Scanner":
+        """Crops `photos` as the model was trained."""
+        crop = model.record.crop == "box" and not already_cropped
+        if crop and not all(photo.box for photo in photos):
+            raise PinetError(
+                "This model was trained on box crops, and these photos have no boxes. Pass --already-cropped if they "
+                "are crops; predict and explain also take --boxes FILE."
+            )
+        return cls(model, Loader(model.img_size, crop), precision)
+
+    @property
+    def batch_size(self) -> int:
+        # On a CPU, larger batches fall out of the cache and are slower.
+        return 16 if self.model.device.type == "cpu" else 64
+
+    def exact(self) -> "Scanner":
+        return replace(self, precision="fp32")
+
+    def labels(self, photos: Sequence[Photo]) -> Tensor:
+        return torch.tensor(label_indices(photos, self.model.label_names), dtype=torch.long)
+
+    def by_class(self, photos: Sequence[Photo]) -> list[list[Photo]]:
+        groups: list[list[Photo]] = [[] for _ in range(self.model.num_classes)]
+        for photo, label in zip(photos, self.labels(photos).tolist()):
+            groups[label].append(photo)
+        return groups
+
+    def inputs(self, pixels: Tensor) -> Tensor:
+        return normalise(pixels.to(self.model.device, non_blocking=True), self.model.pretrained_cfg)
+
+    @torch.no_grad()
+    def backbone_maps(self, x: Tensor) -> list[Tensor]:
+        self.model.eval()
+        with runtime.autocast(self.precision, x.device):
+            return self.model.backbone_maps(x, self.model.levels)
+
+    @torch.no_grad()
+    def encode(self, x: Tensor) -> Tensor:
+        """z for a normalised input."""
+        return self.model.fuse(self.backbone_maps(x))
+
+    def batches(self, photos: Sequence[Photo], what: str | None = None) -> Iterator[tuple[Sequence[Photo], Tensor]]:
+        """Each batch's photos and uint8 pixels, with a progress bar if `what` names one."""
+        groups = chunks(photos, self.batch_size)
+        stream = zip(groups, self.loader.batches(groups))
+        yield from progress(stream, what, len(groups)) if what else stream
+
+    def features(self, photos: Sequence[Photo], what: str | None = None) -> Iterator[tuple[Sequence[Photo], Tensor]]:
+        """Each batch's photos and z, (batch, channels, h, w)."""
+        for group, pixels in self.batches(photos, what):
+            yield group, self.encode(self.inputs(pixels))
+
+    @torch.no_grad()
+    def scores(self, photos: Sequence[Photo], what: str | None = None) -> Tensor:
+        """(photos, prototypes): each peak similarity, with the work shared among processes."""
+        mine = self.features(runtime.my_share(photos), what)
+        return runtime.joined([self.model.compare(z).amax((2, 3)) for _, z in mine]).to(self.model.device)
+
+
+def as_patches(z: Tensor) -> Tensor:
+    """(batch, channels, h, w) as (batch, cells, channels)."""
+    return z.flatten(2).transpose(1, 2)

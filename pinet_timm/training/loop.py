@@ -1,0 +1,167 @@
+"""The one training loop, for new models, fine-tuning and R3's retraining."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from pinet_timm import runtime
+from pinet_timm.data.augment import add_noise, random_warps, warp
+from pinet_timm.data.photos import Photo
+from pinet_timm.errors import PinetError, listing
+from pinet_timm.progress import progress
+from pinet_timm.prototypes.projection import project
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.training.checkpoint import Checkpoint, Progress
+from pinet_timm.training.objective import Objective
+from pinet_timm.training.recipes import Recipe
+from pinet_timm.training.schedule import Phase, enter_mode, parameter_groups, phases, rate_factor
+
+logger = logging.getLogger(__name__)
+
+
+class Loop:
+    """Trains `scanner.model` on `photos`. Set `state`, or `resume`, and then `run`.
+
+    Args:
+        accumulate: how many pieces each process cuts its share of a batch into, to save memory.
+        checkpoint_seconds: the least time between two checkpoints.
+    """
+
+    def __init__(
+        self,
+        scanner: Scanner,
+        photos: Sequence[Photo],
+        recipe: Recipe,
+        seed: int,
+        accelerator: Any = None,
+        accumulate: int = 1,
+        checkpoint: Checkpoint | None = None,
+        checkpoint_seconds: float = 60,
+    ) -> None:
+        self.scanner, self.model, self.photos, self.recipe, self.seed = scanner, scanner.model, photos, recipe, seed
+        self.accelerator = accelerator or Accelerator()
+        self.accumulate, self.checkpoint, self.checkpoint_seconds = accumulate, checkpoint, checkpoint_seconds
+        self.labels = scanner.labels(photos)
+        self.objective = Objective(self.model, recipe, self.labels.bincount(minlength=self.model.num_classes))
+        self.optimizer = torch.optim.Adam(parameter_groups(self.model, recipe), fused=True)
+        self.steps_per_epoch = math.ceil(len(photos) / recipe.batch_size)
+        self.steps = recipe.epochs * self.steps_per_epoch
+        self.state = Progress()
+        self._unread: list[dict[str, Tensor]] = []
+        self._saved_at = time.monotonic()
+
+    def resume(self) -> None:
+        assert self.checkpoint
+        self.state = self.checkpoint.load(self.model, self.optimizer)
+        if self.state.scaler:
+            self.accelerator.scaler.load_state_dict(self.state.scaler)
+        logger.info("Resuming at step %d of %d.", self.state.step, self.steps)
+
+    def run(self) -> Progress:
+        learnable = {parameter: parameter.requires_grad for parameter in self.model.parameters()}
+        self._save()
+        with progress(None, "Training", self.steps, self.state.step) as bar, torch.random.fork_rng():
+            for phase in phases(self.recipe, self.steps):
+                if self.state.step < phase.stop:
+                    self._train(phase, bar)
+                    runtime.agree(self.model)
+                    if phase.then_project:
+                        self.state.origins = project(self.scanner, self.photos)
+                    self._save()
+        for parameter, flag in learnable.items():
+            parameter.requires_grad_(flag)
+        self.model.eval()
+        self.model.record.projected = self.recipe.project
+        return self.state
+
+    def _train(self, phase: Phase, bar: Any) -> None:
+        enter_mode(self.model, self.optimizer.param_groups, phase.mode)
+        # DDP fixes which parameters it synchronises when it wraps, so each phase wraps anew.
+        self.accelerator.free_memory()
+        objective, optimizer = self.accelerator.prepare(self.objective, self.optimizer)
+        while self.state.step < phase.stop:
+            epoch, done = divmod(self.state.step, self.steps_per_epoch)
+            batches = self._batches(epoch)[done : done + phase.stop - self.state.step]
+            stream = self.scanner.loader.batches([[self.photos[index] for index in batch] for batch in batches])
+            for batch, pixels in zip(batches, stream):
+                self._step(objective, optimizer, phase.mode, batch, pixels)
+                self.state.step += 1
+                bar.update()
+                if self.state.step % self.steps_per_epoch == 0:
+                    bar.set_postfix_str(f"epoch {epoch + 1}, loss {self._end_epoch(epoch):.3f}", refresh=False)
+                # The last step of a phase is saved only after the projection that belongs to it.
+                if self.state.step < phase.stop and time.monotonic() - self._saved_at >= self.checkpoint_seconds:
+                    self._save()
+        self.accelerator.unwrap_model(objective, keep_fp32_wrapper=False)
+
+    def _batches(self, epoch: int) -> list[Tensor]:
+        """This process's photos for each step of an epoch."""
+        order = torch.randperm(len(self.photos), generator=runtime.seeded(self.seed, "order", epoch))
+        fewest = 2 * self.accumulate * self.accelerator.num_processes
+        return [
+            batch.repeat(math.ceil(fewest / len(batch)))[self.accelerator.process_index :: self.accelerator.num_processes]
+            for batch in order.tensor_split(self.steps_per_epoch)
+        ]
+
+    def _step(self, objective: Any, optimizer: Any, mode: str, batch: Tensor, pixels: Tensor) -> None:
+        recipe, device, anchors = self.recipe, self.model.device, self.state.anchors
+        torch.manual_seed(runtime.seed_from(self.seed, self.state.step, self.accelerator.process_index))
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * rate_factor(recipe, mode, self.state.step, self.steps)
+
+        warps = random_warps(len(batch), recipe.rotation, recipe.shear, recipe.zoom, recipe.shift, recipe.flip)
+        warps = warps.to(device, non_blocking=True)
+        x = warp(self.scanner.inputs(pixels), warps)
+        if noisy := round(len(x) * recipe.noise_share):
+            x[:noisy] = add_noise(x[:noisy], recipe.noise_sigma)
+        for piece in range(self.accumulate):
+            part = slice(piece, None, self.accumulate)
+            labels = self.labels[batch[part]].to(device, non_blocking=True)
+            places = None if anchors is None else anchors[batch[part]].to(device, non_blocking=True)
+            with self.accelerator.no_sync(objective) if piece + 1 < self.accumulate else nullcontext():
+                with runtime.autocast(self.scanner.precision, device):
+                    losses = objective(x[part], labels, places, warps[part], warm=mode == "warm-up")
+                self.accelerator.backward(losses["total"] * (len(labels) / len(batch)))
+            self._unread.append({name: loss.detach() for name, loss in losses.items()})
+        optimizer.step()
+        optimizer.zero_grad()
+
+    def _read_losses(self) -> None:
+        """Reading a loss waits for the device, so it is left until an epoch ends or a checkpoint is due."""
+        sums = self.state.sums
+        for losses in self._unread:
+            values = dict(zip(losses, torch.stack(list(losses.values())).tolist()))
+            if broken := [name for name, value in values.items() if not math.isfinite(value) and name != "total"]:
+                raise self._diverged(f"The losses {listing(broken)} stopped being finite")
+            for name, value in (values | {"steps": 1}).items():
+                sums[name] = sums.get(name, 0.0) + value
+        self._unread.clear()
+
+    def _diverged(self, what: str) -> PinetError:
+        kept = " The last good checkpoint is kept." if self.checkpoint else ""
+        return PinetError(f"{what} by step {self.state.step}. Try lower learning rates, or --precision fp32.{kept}")
+
+    def _end_epoch(self, epoch: int) -> float:
+        self._read_losses()
+        count = self.state.sums.pop("steps")
+        means = {name: value / count for name, value in self.state.sums.items()}
+        self.state.sums = {}
+        self.state.log.append({"epoch": epoch + 1, **means})
+        self.accelerator.log({f"loss/{name}": value for name, value in means.items()}, step=self.state.step)
+        return means["total"]
+
+    def _save(self) -> None:
+        self._read_losses()
+        if not torch.stack([value.isfinite().all() for value in self.model.state_dict().values()]).all():
+            raise self._diverged("The weights stopped being finite")
+        if self.checkpoint and self.accelerator.is_main_process:
+            self.state.scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else {}
+            self.checkpoint.save(self.model, self.optimizer, self.state)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,159 @@
+"""From data and a model name to a saved model folder."""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from pinet_timm import runtime
+from pinet_timm.data.audit import audit
+from pinet_timm.data.layouts import load_data
+from pinet_timm.data.loader import CACHE_MB, Loader
+from pinet_timm.data.splits import Splits, make_splits
+from pinet_timm.errors import PinetError
+from pinet_timm.hub import store
+from pinet_timm.models.builder import CONFIG
+from pinet_timm.models.network import PrototypeNet
+from pinet_timm.models.record import Record
+from pinet_timm.prototypes.familiarity import calibrate
+from pinet_timm.prototypes.landmarks import find_landmarks, peak_places
+from pinet_timm.prototypes.patches import Patches
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.prototypes.whitening import fit_features
+from pinet_timm.training.checkpoint import Checkpoint, require_same
+from pinet_timm.training.loop import Loop
+from pinet_timm.training.recipes import Recipe, get_recipe
+from pinet_timm.training.start import Start
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    data: Any,
+    model: str | Path,
+    output: str | Path,
+    recipe: str | Recipe | None = None,
+    *,
+    seed: int = 0,
+    crop: str | None = None,
+    img_size: int | None = None,
+    pretrained: bool = True,
+    precision: str = "auto",
+    accumulate: int = 1,
+    resume: bool = False,
+    overwrite: bool = False,
+    skip_unreadable: bool = False,
+    cache_mb: int = CACHE_MB,
+    checkpoint_seconds: float = 60,
+    log_with: str | None = None,
+    **settings: Any,
+) -> PrototypeNet:
+    """Train a prototype classifier, save it as the timm model folder `output`, and return it.
+
+    Args:
+        data: anything that `load_data` takes.
+        model: a timm name, with or without `pinet_`; or a run folder or Hub id, to fine-tune.
+        recipe: a name or a `Recipe`; by default "default", or the kind that a fine-tuned model was trained with.
+        crop: "box" to train on the data's box crops, or "none".
+        pretrained: whether a timm name starts from its pretrained weights.
+        settings: changes to the recipe, such as `epochs=20`.
+    """
+    output, start = Path(output), Start(model)
+    recipe_name = recipe if isinstance(recipe, str) else "custom" if recipe else start.recipe_name
+    recipe = get_recipe(recipe or start.recipe_name, **settings)
+    if crop not in (None, "none", "box") or accumulate < 1 or (resume and overwrite):
+        raise PinetError("crop is 'box' or 'none', accumulate is 1 or more, and resume and overwrite exclude each other.")
+    store.check_output(output, overwrite or resume, start.folder, "--resume to go on with it, --overwrite")
+    data = load_data(data)
+    boxed = all(photo.box for photo in data.photos)
+    if crop == "box" and not boxed:
+        raise PinetError(f"--crop box needs a box for every photo, as the CUB and Cars layouts have. {data.name} has not.")
+    crop = crop or (start.record.crop if boxed else "none")
+
+    torch.manual_seed(seed)
+    net = runtime.place(start.create(data.classes, recipe, img_size, pretrained))
+    precision = runtime.resolve_precision(precision, net.device)
+    scanner = Scanner(net, Loader(net.img_size, crop == "box", cache_mb), precision)
+    splits = make_splits(data, audit(data.photos, scanner.loader, skip_unreadable), seed, start.split)
+    counts = {name: len(getattr(splits, name)) for name in ("train", "val", "test")}
+    logger.info("%d classes: %d photos to train on, %d to calibrate, %d to test.", net.num_classes, *counts.values())
+
+    accelerator = Accelerator(log_with=log_with, project_dir=output)
+    if log_with and not accelerator.log_with:
+        raise PinetError(f"The tracker {log_with} is not installed.")
+    how = {"seed": seed, "precision": precision, "accumulate": accumulate, "processes": accelerator.num_processes}
+    identity = {"data": _data_key(splits), "model": start.key, "pretrained": pretrained, "crop": crop}
+    identity |= {"img_size": list(net.img_size), **how, **asdict(recipe)}
+    checkpoint = Checkpoint(output / store.WORK / "checkpoint.safetensors", identity)
+    resuming = resume and checkpoint.path.exists()
+    if resuming:
+        checkpoint.check()
+    elif resume and (output / CONFIG).exists():
+        require_same(json.loads((output / store.LOG).read_text("utf-8"))["identity"], identity)
+        logger.info("%s is already finished.", output)
+        return store.load_model(output)
+
+    with store.working_in(output):
+        accelerator.init_trackers("logs", asdict(recipe))
+        loop = Loop(scanner, splits.train, recipe, seed, accelerator, accumulate, checkpoint, checkpoint_seconds)
+        if resuming:
+            loop.resume()
+        else:
+            loop.state.anchors = _begin(scanner, splits, recipe, seed, start.keeps_head)
+        state = loop.run()
+        net.record = Record(
+            crop=crop,
+            projected=recipe.project,
+            base_model=net.record.base_model,
+            data={"name": data.name, **counts},
+            training={"recipe": recipe_name, **how, "settings": asdict(recipe)},
+            history=start.history,
+        )
+        calibrate(scanner, splits.val)
+        patches = None
+        if recipe.project and state.origins is not None:
+            patches = Patches.from_origins(scanner, splits.train, state.origins)
+        store.write_model(net, output, patches, splits.record, {store.LOG: {"identity": identity, "epochs": state.log}})
+        for tracker in accelerator.trackers:
+            tracker.finish()
+    return net
+
+
+def _begin(scanner: Scanner, splits: Splits, recipe: Recipe, seed: int, keeps_head: bool) -> Tensor | None:
+    """Place the prototypes, unless they are trained already. Returns the anchors, if there is anything to anchor."""
+    if keeps_head:
+        return peak_places(scanner, splits.train) if recipe.anchor else None
+    if recipe.landmarks:
+        return find_landmarks(scanner, splits.train, recipe, seed)
+    if recipe.neck == "fused":
+        fit_features(scanner, splits.train, recipe.denoise, recipe.noise_sigma, seed)
+    return None
+
+
+def _data_key(splits: Splits) -> str:
+    content = [[(photo.digest, photo.label, photo.box) for photo in photos] for photos in (splits.train, splits.val)]
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:32]
+
+
+def start_from_landmarks(model: PrototypeNet, data: Any, recipe: str | Recipe = "default", seed: int = 0) -> Tensor:
+    """For a loop of your own: fit a new model's features and prototypes to the training photos of `data`.
+
+    The model takes the data's class names, in the order of `load_data(data).classes`. Returns anchors for
+    `Objective`, (photos, prototypes a class, 2), in the order of `load_data(data).split("train", None)`.
+    """
+    data = load_data(data)
+    if model.num_classes != len(data.classes):
+        raise PinetError(f"The model has {model.num_classes} classes and the data {len(data.classes)}.")
+    model.pretrained_cfg["label_names"] = data.classes
+    model.record = replace(model.record, projected=False)
+    training = model.training
+    photos = data.split("train", None)
+    anchors = find_landmarks(Scanner.for_data(model, photos), photos, get_recipe(recipe), seed)
+    model.train(training)
+    return anchors
