@@ -10,7 +10,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser)
     options.add_output(parser, model=True)
-    parser.add_argument("--keep", metavar="SHARE", type=float, help="keep this share, in place of deciding by the loss")
+    parser.add_argument("--keep", metavar="SHARE", type=float, help="keep this share, whatever it costs")
 
 
 def run(args: Namespace) -> None:

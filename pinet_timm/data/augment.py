@@ -38,3 +38,14 @@ def warp(x: Tensor, warps: Tensor) -> Tensor:
     positions = source_positions(warps, *x.shape[2:])
     warped = F.grid_sample(x, positions, padding_mode="reflection", align_corners=False)
     return warped.contiguous(memory_format=torch.channels_last)
+
+
+def swap_backgrounds(x: Tensor, approval: Tensor) -> Tensor:
+    """Give half of the photos their neighbour's pixels, wherever raters approve of neither's (batch, h, w).
+
+    A shortcut in the background then turns up with every class, and stops paying.
+    """
+    neither = F.max_pool2d(approval.maximum(approval.roll(1, 0))[:, None], 3, 1, 1) < 0.5
+    chosen = (torch.rand(len(x), 1, 1, 1) < 0.5).to(x.device, non_blocking=True)
+    blend = F.interpolate((neither & chosen).to(x.dtype), x.shape[2:], mode="bilinear")
+    return torch.lerp(x, x.roll(1, 0), blend)

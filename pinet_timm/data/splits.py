@@ -174,6 +174,14 @@ def photos_to_score(data: Data, records: Sequence[SplitRecord | None], unseen: b
     return fresh
 
 
+def photos_to_report_on(data: Data, record: SplitRecord | None) -> list[Photo]:
+    """As `photos_to_score`, for work that can do without test photos."""
+    try:
+        return photos_to_score(data, [record])
+    except PinetError:
+        return []
+
+
 def photos_to_learn_from(data: Data, record: SplitRecord | None) -> tuple[list[Photo], list[Photo]]:
     """A trained model's training and held-out photos within `data`; never test photos."""
     photos = data.split("train", "val", None)

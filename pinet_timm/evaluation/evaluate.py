@@ -34,7 +34,7 @@ class Observed:
 
     Attributes:
         logits, points: for each view, (photos, classes) and (photos, slots, 2).
-        scores: (photos, slots), the clean peak similarities.
+        maps: (photos, slots, h, w), the clean similarity maps.
         on_object: (photos, slots, 2), activation precision and whether the peak is on the object; NaN with no mask.
         parts: (photos, parts, 3), if every photo has them.
     """
@@ -43,7 +43,7 @@ class Observed:
     present: Tensor
     logits: dict[View, Tensor]
     points: dict[View, Tensor]
-    scores: Tensor
+    maps: Tensor
     on_object: Tensor
     parts: Tensor | None
 
@@ -135,7 +135,7 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
             found["logits", view].append(model.head(maps.amax((2, 3))))
             found["points", view].append(points)
             if view == "clean":
-                found["scores"].append(own.amax((2, 3)))
+                found["maps"].append(own)
                 for photo, own_maps, own_points in zip(group, own, points):
                     region = scanner.loader.region(photo)
                     found["on_object"].append(_on_object(own_maps, own_points, object_in_frame(photo, region, FRAME)))
@@ -147,7 +147,7 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
         present=model.head.slots.cpu()[labels] >= 0,
         logits={view: runtime.joined(found["logits", view]) for view in views},
         points={view: runtime.joined(found["points", view]) for view in views},
-        scores=runtime.joined(found["scores"]),
+        maps=runtime.joined(found["maps"]),
         on_object=runtime.joined(found["on_object"]),
         parts=runtime.joined(found["parts"]) if has_parts else None,
     )
@@ -176,7 +176,7 @@ def explanation_figures(seen: Observed) -> dict[tuple[str, View], float]:
     for view in changes:
         stayed = metrics.stays_put(clean, seen.points[view])
         table["peak_stability", view] = metrics.mean_over_prototypes(stayed, labels, present)
-    if (spread := metrics.distinctiveness(clean, seen.scores, present)) is not None:
+    if (spread := metrics.distinctiveness(clean, seen.maps.amax((2, 3)), present)) is not None:
         table["distinctiveness", "clean"] = spread
     masked = seen.on_object[present & ~seen.on_object[..., 0].isnan()]
     if len(masked):

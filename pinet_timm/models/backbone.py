@@ -7,6 +7,8 @@ from typing import Any
 import timm
 from timm.models import get_pretrained_cfg, split_model_name_tag
 
+from pinet_timm.errors import PinetError
+
 
 @dataclass(frozen=True)
 class Quirk:
@@ -23,6 +25,9 @@ QUIRKS = {
     "csatv2*": Quirk(first_layers=("stem_dct.conv_y",)),
 }
 
+# What cannot work, and why. docs/backbones.md lists these.
+UNSUPPORTED: dict[str, str] = {}
+
 
 def quirk_of(architecture: str) -> Quirk:
     return next((quirk for pattern, quirk in QUIRKS.items() if fnmatch(architecture, pattern)), Quirk())
@@ -30,12 +35,16 @@ def quirk_of(architecture: str) -> Quirk:
 
 def create_backbone(name: str, img_size: tuple[int, int], **kwargs: Any) -> Any:
     """The timm model `name` (with or without a tag), less everything after its last feature map."""
+    architecture = split_model_name_tag(name)[0]
+    for pattern, reason in UNSUPPORTED.items():
+        if fnmatch(architecture, pattern):
+            raise PinetError(f"{architecture} cannot carry prototypes: {reason}.")
     cfg = get_pretrained_cfg(name)
     if cfg is not None and cfg.fixed_input_size:
         kwargs["img_size"] = img_size
     backbone = timm.create_model(name, **kwargs)
     backbone.prune_intermediate_layers(1, prune_norm=False, prune_head=True)
-    unused = quirk_of(split_model_name_tag(name)[0]).unused
+    unused = quirk_of(architecture).unused
     for key, parameter in backbone.named_parameters():
         if any(fnmatch(key, pattern) for pattern in unused):
             parameter.requires_grad_(False)
@@ -56,8 +65,13 @@ def levels(backbone: Any) -> list[dict[str, Any]]:
 
 
 def landmark_levels(backbone: Any) -> list[int]:
-    """The last map and a finer or earlier one: the last says what a part is, the other where."""
+    """The last map, which says what a part is, after some that say more exactly where it is.
+
+    Those are the maps from stride 16 on or, if the grid never shrinks from there, two at earlier depths.
+    """
     strides = [level["reduction"] for level in levels(backbone)]
-    last = len(strides) - 1
-    finer = [index for index, stride in enumerate(strides) if stride < strides[last]]
-    return [finer[-1], last] if finer else [last]
+    last_at = {stride: index for index, stride in enumerate(strides) if 16 <= stride <= strides[-1]}
+    if len(last_at) > 1:
+        return sorted(last_at.values())
+    depths = {round(len(strides) * share) - 1 for share in (0.5, 0.75, 1)}
+    return sorted(index for index in depths if index >= 0 and strides[index] == strides[-1])

@@ -12,16 +12,16 @@ REACH = 36
 
 
 @cache
-def _bicubic(cells: int, device: torch.device) -> Tensor:
-    """(FRAME, cells): torch's bicubic upsampling along one axis, as a matrix."""
+def _bicubic(cells: int, size: int, device: torch.device) -> Tensor:
+    """(size, cells): torch's bicubic upsampling along one axis, as a matrix."""
     with torch.inference_mode(False):
-        return F.interpolate(torch.eye(cells, device=device)[None, None], (FRAME, cells), mode="bicubic")[0, 0]
+        return F.interpolate(torch.eye(cells, device=device)[None, None], (size, cells), mode="bicubic")[0, 0]
 
 
-def upsample(maps: Tensor) -> Tensor:
-    """(..., h, w) to (..., FRAME, FRAME). Two small products are several times faster than `interpolate`."""
+def upsample(maps: Tensor, size: int = FRAME) -> Tensor:
+    """(..., h, w) to (..., size, size). Two small products are several times faster than `interpolate`."""
     height, width = maps.shape[-2:]
-    return _bicubic(height, maps.device) @ maps.float() @ _bicubic(width, maps.device).T
+    return _bicubic(height, size, maps.device) @ maps.float() @ _bicubic(width, size, maps.device).T
 
 
 def peaks(maps: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+_ALL = slice(None)
+
 
 class Weights(nn.Module):
     """A bare parameter under the name `weight`, where timm's tools look for a classifier's."""
@@ -64,13 +66,17 @@ class Head(nn.Module):
         present = self.slots >= 0
         return (scores[:, self.slots] * present).sum(2) / present.sum(1)
 
-    def class_weights(self) -> Tensor:
+    def class_weights(self, classes: Tensor | slice = _ALL) -> Tensor:
         """(classes, prototypes): a logit is the sum of peak similarities times its row."""
         raise NotImplementedError
 
     def forward(self, scores: Tensor) -> Tensor:
         """Logits (..., classes) from peak similarities (..., prototypes)."""
         return F.linear(scores, self.class_weights())
+
+    def rescale(self, factors: Tensor) -> None:
+        """Multiply each prototype's weight by a positive factor. Use it without gradients."""
+        raise NotImplementedError
 
     def _subset(self, kept: Tensor) -> dict[str, Tensor]:
         """The weights that belong to the prototypes `kept`."""
@@ -116,12 +122,15 @@ class PINetHead(Head):
     def _slot_weights(self) -> Tensor:
         return self.scale * self.aggregation.weight[self.slots].masked_fill(self.slots < 0, -torch.inf).softmax(1)
 
-    def class_weights(self) -> Tensor:
-        weights = self._slot_weights()
-        return weights.new_zeros(len(weights), len(self.classes)).scatter_add(1, self.slots.clamp(min=0), weights)
+    def class_weights(self, classes: Tensor | slice = _ALL) -> Tensor:
+        weights, slots = self._slot_weights()[classes], self.slots[classes].clamp(min=0)
+        return weights.new_zeros(len(weights), len(self.classes)).scatter_add(1, slots, weights)
 
     def forward(self, scores: Tensor) -> Tensor:
         return (scores[..., self.slots] * self._slot_weights()).sum(-1)
+
+    def rescale(self, factors: Tensor) -> None:
+        self.aggregation.weight.add_(factors.log())
 
     def _subset(self, kept: Tensor) -> dict[str, Tensor]:
         return {name: weight[kept] for name, weight in self.named_parameters()}
@@ -142,8 +151,11 @@ class ProtoPNetHead(Head):
         distance = self.distance(z, bank)
         return torch.log((distance + 1) / (distance + 1e-4)), -distance
 
-    def class_weights(self) -> Tensor:
-        return self.last_layer.weight
+    def class_weights(self, classes: Tensor | slice = _ALL) -> Tensor:
+        return self.last_layer.weight[classes]
+
+    def rescale(self, factors: Tensor) -> None:
+        self.last_layer.weight.mul_(factors)
 
     def _subset(self, kept: Tensor) -> dict[str, Tensor]:
         return {"prototypes.weight": self.prototypes.weight[kept], "last_layer.weight": self.last_layer.weight[:, kept]}

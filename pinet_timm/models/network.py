@@ -263,4 +263,7 @@ class PrototypeNet(nn.Module):
         return lambda name: groups.get(name.removeprefix("backbone."), last) if name.startswith("backbone.") else last
 
     def set_grad_checkpointing(self, enable: bool = True) -> None:
-        self.backbone.set_grad_checkpointing(enable)
+        try:
+            self.backbone.set_grad_checkpointing(enable)
+        except (AssertionError, NotImplementedError) as error:
+            raise PinetError("timm has no gradient checkpointing for this backbone.") from error

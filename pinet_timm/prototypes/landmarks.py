@@ -29,7 +29,7 @@ def find_landmarks(scanner: Scanner, photos: Sequence[Photo], recipe: Recipe, se
     model = scanner.model
     if (model.head_kind, model.neck_kind) != ("pinet", "fused"):
         raise PinetError("The landmark start needs PINet's head and the fused neck.")
-    subject = subject_direction(fit_features(scanner, photos, recipe.denoise, recipe.noise_sigma, seed))
+    subject = subject_direction(fit_features(scanner, photos, recipe, seed))
     groups = scanner.by_class(photos)
     found = []
     for label in progress(runtime.my_share(range(len(groups))), "Finding landmarks"):

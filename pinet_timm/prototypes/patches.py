@@ -85,6 +85,9 @@ class Patches:
     def subset(self, kept: Tensor) -> "Patches":
         return replace(self, sources=[self.sources[index] for index in kept.tolist()])
 
+    def anonymous(self) -> "Patches":
+        return replace(self, sources=[replace(source, name="") for source in self.sources])
+
     def save(self, model: PrototypeNet, run: Path) -> None:
         folder = run / FOLDER
         folder.mkdir()

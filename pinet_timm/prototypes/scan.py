@@ -56,10 +56,10 @@ class Scanner:
         return normalise(pixels.to(self.model.device, non_blocking=True), self.model.pretrained_cfg)
 
     @torch.no_grad()
-    def backbone_maps(self, x: Tensor) -> list[Tensor]:
+    def backbone_maps(self, x: Tensor, levels: Sequence[int] = ()) -> list[Tensor]:
         self.model.eval()
         with runtime.autocast(self.precision, x.device):
-            return self.model.backbone_maps(x, self.model.levels)
+            return self.model.backbone_maps(x, levels or self.model.levels)
 
     @torch.no_grad()
     def encode(self, x: Tensor) -> Tensor:

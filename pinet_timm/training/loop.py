@@ -12,7 +12,7 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from pinet_timm import runtime
-from pinet_timm.data.augment import add_noise, random_warps, warp
+from pinet_timm.data.augment import add_noise, random_warps, swap_backgrounds, warp
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError, listing
 from pinet_timm.progress import progress
@@ -32,6 +32,7 @@ class Loop:
     Args:
         accumulate: how many pieces each process cuts its share of a batch into, to save memory.
         checkpoint_seconds: the least time between two checkpoints.
+        approval: for R3, (photos, GRID, GRID): where in each photo a highlight would be rewarded.
     """
 
     def __init__(
@@ -44,10 +45,12 @@ class Loop:
         accumulate: int = 1,
         checkpoint: Checkpoint | None = None,
         checkpoint_seconds: float = 60,
+        approval: Tensor | None = None,
     ) -> None:
         self.scanner, self.model, self.photos, self.recipe, self.seed = scanner, scanner.model, photos, recipe, seed
         self.accelerator = accelerator or Accelerator()
         self.accumulate, self.checkpoint, self.checkpoint_seconds = accumulate, checkpoint, checkpoint_seconds
+        self.approval = approval
         self.labels = scanner.labels(photos)
         self.objective = Objective(self.model, recipe, self.labels.bincount(minlength=self.model.num_classes))
         self.optimizer = torch.optim.Adam(parameter_groups(self.model, recipe), fused=True)
@@ -118,16 +121,21 @@ class Loop:
 
         warps = random_warps(len(batch), recipe.rotation, recipe.shear, recipe.zoom, recipe.shift, recipe.flip)
         warps = warps.to(device, non_blocking=True)
-        x = warp(self.scanner.inputs(pixels), warps)
+        x, approval = self.scanner.inputs(pixels), None
+        if self.approval is not None:
+            approval = self.approval[batch].to(device, non_blocking=True)
+            x, approval = swap_backgrounds(x, approval), warp(approval[:, None], warps)[:, 0]
+        x = warp(x, warps)
         if noisy := round(len(x) * recipe.noise_share):
             x[:noisy] = add_noise(x[:noisy], recipe.noise_sigma)
         for piece in range(self.accumulate):
             part = slice(piece, None, self.accumulate)
             labels = self.labels[batch[part]].to(device, non_blocking=True)
             places = None if anchors is None else anchors[batch[part]].to(device, non_blocking=True)
+            approved = None if approval is None else approval[part]
             with self.accelerator.no_sync(objective) if piece + 1 < self.accumulate else nullcontext():
                 with runtime.autocast(self.scanner.precision, device):
-                    losses = objective(x[part], labels, places, warps[part], warm=mode == "warm-up")
+                    losses = objective(x[part], labels, places, warps[part], approved, warm=mode == "warm-up")
                 self.accelerator.backward(losses["total"] * (len(labels) / len(batch)))
             self._unread.append({name: loss.detach() for name, loss in losses.items()})
         optimizer.step()

@@ -4,6 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pinet_timm.models.geometry import upsample
+
+GRID = 28  # on which highlights and approval meet
 _ANCHOR_SPREAD = 0.7  # cells
 _ANCHOR_TEMPERATURE = 0.1
 _ALIGNMENT_MARGIN = 0.1
@@ -37,9 +40,14 @@ def self_similarity(z: Tensor, cells: Tensor) -> Tensor:
     return unit.gather(2, cells[:, None].expand(-1, unit.shape[1], -1)).mT @ unit
 
 
+def highest_peak(own_maps: Tensor) -> Tensor:
+    """(batch, 1): the paper's r, the cell where the photo's class's maps (batch, slots, h, w) are highest."""
+    return own_maps.amax(1).flatten(1).argmax(1, keepdim=True)
+
+
 def feature_discrepancy(z: Tensor, z_hat: Tensor, own_maps: Tensor) -> Tensor:
-    """Eq. 4, at the highest peak r of the photo's class's maps, `own_maps` (batch, slots, h, w)."""
-    r = own_maps.amax(1).flatten(1).argmax(1, keepdim=True)
+    """Eq. 4, with the mean over places."""
+    r = highest_peak(own_maps)
     return (self_similarity(z, r) - self_similarity(z_hat, r)).abs().mean()
 
 
@@ -62,7 +70,7 @@ def anchor(own_closeness: Tensor, anchors: Tensor, positions: Tensor, present: T
     """Cross-entropy between each map, as a distribution over places, and a small blob at its anchor.
 
     Args:
-        own_closeness: (batch, slots, h, w).
+        own_closeness: (batch, slots, h, w), on the scale of cosines.
         anchors: (batch, slots, 2), x and y in the photo before augmentation, from -1 to 1.
         positions: (batch, h, w, 2), where each cell was in that photo.
         present: (batch, slots), false for padding.
@@ -79,3 +87,18 @@ def sparsity(class_weights: Tensor, classes: Tensor) -> Tensor:
     """ProtoPNet's L1 norm of the weights from prototypes to other classes."""
     other = classes != torch.arange(len(class_weights), device=classes.device)[:, None]
     return (class_weights * other).abs().sum()
+
+
+def highlight(maps: Tensor) -> Tensor:
+    """(..., GRID, GRID), summing to 1: the region that activation precision counts, with a soft edge for gradients."""
+    large = upsample(maps, GRID).flatten(-2)
+    top = large.detach().topk(GRID**2 // 20).values
+    low = large.detach().amin(-1, keepdim=True).clamp(max=0)
+    edge = 0.1 * (top[..., :1] - top[..., -1:]) + 1e-8
+    mass = torch.sigmoid((large - top[..., -1:]) / edge) * (large - low + 1e-8)
+    return F.normalize(mass, p=1, dim=-1).unflatten(-1, (GRID, GRID))
+
+
+def reward(approval: Tensor, maps: Tensor) -> Tensor:
+    """(batch, n): the mean of `approval` (batch, GRID, GRID) over the highlight of each of `maps` (batch, n, h, w)."""
+    return (highlight(maps) * approval[:, None]).sum((2, 3))

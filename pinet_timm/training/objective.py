@@ -11,6 +11,9 @@ from pinet_timm.models.network import PrototypeNet, no_autocast
 from pinet_timm.training import losses
 from pinet_timm.training.recipes import Recipe, get_recipe
 
+_COSINE_SPREAD = 0.22  # the usual standard deviation of a fused map's cosines
+_REWARD_WEIGHT = 5.0
+
 
 class Objective(nn.Module):
     """Wraps a model, so that the whole training pass goes through one `forward`, as DDP needs.
@@ -29,6 +32,7 @@ class Objective(nn.Module):
         self.register_buffer("log_prior", (sizes / sizes.max()).log().to(model.device), persistent=False)
         self.weights = {
             "certain": 1.0,
+            "reward": _REWARD_WEIGHT,
             **dict.fromkeys(("uncertain", "feature", "prototype"), recipe.uncertainty),
             **{
                 name: getattr(recipe, name)
@@ -39,7 +43,13 @@ class Objective(nn.Module):
         self._first_stage = max((level for level, stride in enumerate(strides) if stride <= 4), default=0)
 
     def forward(
-        self, x: Tensor, labels: Tensor, anchors: Tensor | None = None, warps: Tensor | None = None, warm: bool = False
+        self,
+        x: Tensor,
+        labels: Tensor,
+        anchors: Tensor | None = None,
+        warps: Tensor | None = None,
+        approval: Tensor | None = None,
+        warm: bool = False,
     ) -> dict[str, Tensor]:
         """Each loss, unweighted, and their weighted sum as "total".
 
@@ -47,6 +57,7 @@ class Objective(nn.Module):
             x: (batch, channels, h, w), normalised.
             anchors: (batch, slots, 2), rows of what `start_from_landmarks` returns.
             warps: (batch, 2, 3), the affine maps by which `x` was augmented, as `affine_grid` takes them.
+            approval: (batch, GRID, GRID), a reward model's verdict on each place of `x`.
             warm: whether the run is in its warm-up.
         """
         model, recipe = self.model, self.recipe
@@ -82,7 +93,12 @@ class Objective(nn.Module):
             if recipe.anchor and anchors is not None:
                 warps = torch.eye(2, 3, device=x.device).expand(len(x), 2, 3) if warps is None else warps
                 positions = source_positions(warps, *z.shape[2:])
-                parts["anchor"] = losses.anchor(closeness[photo, slots], anchors, positions, present)
+                own_closeness = closeness[photo, slots]
+                if model.neck_kind != "fused":  # these have no scale of their own
+                    own_closeness = _COSINE_SPREAD * F.layer_norm(own_closeness, z.shape[2:], eps=1e-8)
+                parts["anchor"] = losses.anchor(own_closeness, anchors, positions, present)
+            if approval is not None:
+                parts["reward"] = 1 - losses.reward(approval, own_maps)[present].mean()
             if aligning:
                 deep = stages[len(model.levels) - 1].float()
                 deep = F.interpolate(deep, z.shape[2:]) if deep.shape[2:] != z.shape[2:] else deep

@@ -24,8 +24,9 @@ class Recipe:
     # The start
     landmarks: bool = _setting(True, "start the prototypes at landmarks, not at random")
     denoise: float = _setting(0.4, "noise level that the input filter is fitted against; 0 leaves it out")
+    grain: float = _setting(0.25, "strength of the fixed grain that is added before that filter")
     subject_weight: float = _setting(1.0, "how strongly landmarks are drawn to the subject")
-    spacing: float = _setting(0.082, "least mean distance between landmarks, as a share of the image", high=1)
+    spacing: float = _setting(0.076, "least mean distance between landmarks, as a share of the image", high=1)
     diversity: float = _setting(0.0, "how strongly landmarks with overlapping boxes are avoided")
 
     # The schedule

@@ -132,7 +132,7 @@ def _begin(scanner: Scanner, splits: Splits, recipe: Recipe, seed: int, keeps_he
     if recipe.landmarks:
         return find_landmarks(scanner, splits.train, recipe, seed)
     if recipe.neck == "fused":
-        fit_features(scanner, splits.train, recipe.denoise, recipe.noise_sigma, seed)
+        fit_features(scanner, splits.train, recipe, seed)
     return None
 
 

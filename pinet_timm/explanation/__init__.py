@@ -1,0 +1,1 @@
+"""Evidence as data, and the pages and figures that show it."""

@@ -1,0 +1,206 @@
+"""A prediction and everything that it is made of."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from pinet_timm.data.augment import NOISE_SIGMA
+from pinet_timm.data.decoding import View, decode
+from pinet_timm.data.inputs import ImageLike, OnError, gather_photos, readable_batches
+from pinet_timm.data.photos import Box, Photo
+from pinet_timm.errors import PinetError
+from pinet_timm.evaluation.metrics import stays_put
+from pinet_timm.evaluation.perturbations import with_noise
+from pinet_timm.explanation.pictures import preview
+from pinet_timm.hub.store import ModelLike, load_model
+from pinet_timm.models.geometry import FRAME, boxes, peaks
+from pinet_timm.models.network import PrototypeNet
+from pinet_timm.prototypes.familiarity import familiarity
+from pinet_timm.prototypes.patches import Patches
+from pinet_timm.prototypes.scan import Scanner
+
+NOISE_TRIALS = 5
+ROWS = 10  # shown for a class; any further evidence is one remainder
+
+
+@dataclass
+class Evidence:
+    """One prototype's share of a logit.
+
+    Attributes:
+        of_class: the class that the prototype belongs to.
+        box, peak: in the upright original's pixels.
+        stability: the share of the noisy copies in which the peak stays put.
+    """
+
+    prototype: int
+    of_class: str
+    similarity: float
+    weight: float
+    contribution: float
+    box: list[int]
+    peak: list[float]
+    stability: float
+
+
+@dataclass
+class Case:
+    """The evidence for one class, largest contribution first. The contributions sum to `logit`."""
+
+    label: str
+    logit: float
+    probability: float
+    evidence: list[Evidence]
+
+
+@dataclass
+class Explanation(Case):
+    """The case for the predicted class, and for the runner-up. In a notebook it shows as a page.
+
+    Attributes:
+        match: the best class's mean similarity. The photo is `unfamiliar` if this is under the model's threshold.
+        region: the part of the original that the model saw, which `picture` shows.
+        maps: (h, w) similarity maps of the first `ROWS` prototypes of each case.
+    """
+
+    image: str
+    runner_up: Case | None
+    match: float
+    unfamiliar: bool | None
+    region: list[int]
+    picture: Image.Image = field(repr=False)
+    maps: dict[int, Tensor] = field(repr=False)
+    model: PrototypeNet = field(repr=False)
+    patches: Patches | None = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        case = Case(self.label, self.logit, self.probability, self.evidence)
+        return {
+            "image": self.image,
+            **asdict(case),
+            "match": self.match,
+            "unfamiliar": self.unfamiliar,
+            "region": self.region,
+            "runner_up": asdict(self.runner_up) if self.runner_up else None,
+        }
+
+    def figure(self, rows: int = 4) -> Image.Image:
+        """The strongest evidence as one picture, for a paper."""
+        from pinet_timm.explanation.figure import draw_figure
+
+        return draw_figure(self, rows)
+
+    def html(self) -> str:
+        from pinet_timm.explanation.report import explanation_page
+
+        return explanation_page([self])
+
+    def save(self, path: str | Path) -> None:
+        """As a page, as data or as a figure, by the suffix: .html, .json or .png."""
+        path = Path(path)
+        if path.suffix == ".png":
+            self.figure().save(path, dpi=(300, 300))
+        elif path.suffix in (".html", ".json"):
+            path.write_text(self.html() if path.suffix == ".html" else json.dumps(self.to_dict(), indent=1), "utf-8")
+        else:
+            raise PinetError(f"An explanation is saved as .html, .json or .png, not as {path.name}.")
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and script apart from the notebook's.
+        style = "width:100%;height:760px;border:0"
+        return f'<iframe title="Explanation" sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html())}"></iframe>'
+
+
+def explain(model: ModelLike, image: ImageLike, box: Box | None = None, already_cropped: bool = False) -> Explanation:
+    """Explain one photo: a file or a Pillow image.
+
+    A model trained on box crops needs the object's `box` (x0, y0, x1, y1), or `already_cropped`.
+    """
+    photos = gather_photos(image)
+    if len(photos) > 1:
+        raise PinetError("explain takes one photo. For a folder, use explain_all.")
+    photo = replace(photos[0], box=box) if box else photos[0]
+    model = load_model(model)
+    training = {module: module.training for module in model.modules()}
+    try:
+        return next(explanations(model, [photo], already_cropped))
+    finally:
+        for module, mode in training.items():
+            module.training = mode
+
+
+def explanations(
+    model: PrototypeNet, photos: Sequence[Photo], already_cropped: bool = False, on_error: OnError = None
+) -> Iterator[Explanation]:
+    scanner = Scanner.for_data(model, photos, "fp32", already_cropped)
+    patches = Patches.of(model)
+
+    def load(photo: Photo) -> tuple[View, Tensor]:
+        view = decode(photo, scanner.loader.crop, max(model.img_size))
+        return replace(view, image=preview(view.image)), view.pixels(model.img_size)
+
+    for batch in readable_batches(photos, load, 4, on_error):
+        group = [photo for photo, _ in batch]
+        maps, noisy = _clean_and_noisy_maps(scanner, group, torch.stack([pixels for _, (_, pixels) in batch]))
+        for index, (photo, (view, _)) in enumerate(batch):
+            yield _explanation(model, patches, photo, view, maps[index], noisy[:, index])
+
+
+@torch.no_grad()
+def _clean_and_noisy_maps(scanner: Scanner, photos: list[Photo], pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """(photos, prototypes, h, w), and the same for each noisy trial. The first are exact, the others fast."""
+    x = scanner.inputs(pixels)
+    noisy = torch.cat([with_noise(x, photos, NOISE_SIGMA, trial) for trial in range(NOISE_TRIALS)])
+    trials = scanner.model.compare(replace(scanner, precision="auto").encode(noisy))
+    return scanner.model.compare(scanner.encode(x)), trials.unflatten(0, (NOISE_TRIALS, -1))
+
+
+@torch.no_grad()
+def _explanation(
+    model: PrototypeNet, patches: Patches | None, photo: Photo, view: View, maps: Tensor, noisy: Tensor
+) -> Explanation:
+    names, classes = model.label_names, model.prototype_classes.tolist()
+    scores = maps.amax((1, 2))
+    logits = model.head(scores)
+    ranked = logits.topk(min(2, len(logits))).indices
+    weights = model.head.class_weights(ranked)
+    used = (weights != 0).any(0).nonzero()[:, 0]
+    points = peaks(maps[used]).cpu()
+    steady = stays_put(points, peaks(noisy[:, used]).cpu()).double().mean(0).tolist()
+
+    start = torch.tensor(view.region[:2])
+    scale = (torch.tensor(view.region[2:]) - start).double() / FRAME
+    limits = torch.tensor(view.size)
+    corners = (boxes(points).view(-1, 2, 2) * scale + start).clamp(min=0).minimum(limits).round().long().flatten(1)
+    places = dict(zip(used.tolist(), zip(corners.tolist(), ((points + 0.5) * scale + start).tolist(), steady)))
+
+    def case(label: int, row: list[float]) -> Case:
+        evidence = [
+            Evidence(index, names[classes[index]], score, row[index], score * row[index], *places[index])
+            for index, score in zip(places, scores[used].tolist())
+            if row[index]
+        ]
+        evidence.sort(key=lambda piece: -abs(piece.contribution))
+        return Case(names[label], float(logits[label]), float(logits.softmax(0)[label]), evidence)
+
+    cases = [case(label, row) for label, row in zip(ranked.tolist(), weights.tolist())]
+    match, threshold = float(familiarity(model, scores[None])), model.record.familiar_above
+    return Explanation(
+        **vars(cases[0]),
+        image=photo.name,
+        runner_up=cases[1] if len(cases) > 1 else None,
+        match=match,
+        unfamiliar=None if threshold is None else match < threshold,
+        region=list(view.region),
+        picture=view.image,
+        maps={piece.prototype: maps[piece.prototype].cpu().clone() for one in cases for piece in one.evidence[:ROWS]},
+        model=model,
+        patches=patches,
+    )

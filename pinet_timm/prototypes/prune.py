@@ -1,0 +1,117 @@
+"""Drops the prototypes that a model can do without."""
+
+import copy
+import heapq
+import math
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pinet_timm.data.layouts import load_data
+from pinet_timm.data.splits import photos_to_learn_from, photos_to_report_on
+from pinet_timm.errors import PinetError
+from pinet_timm.evaluation.metrics import percent
+from pinet_timm.hub import store
+from pinet_timm.models.network import PrototypeNet
+from pinet_timm.prototypes.familiarity import calibrate
+from pinet_timm.prototypes.patches import Patches
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.prototypes.survey import Survey
+
+_FEWEST = 2  # in a class, unless the share asked for leaves no room
+_TOLERANCE = 0.15  # the typical change in a logit that counts as none
+_LEAST_WEIGHT = 1e-3
+_PHOTOS = 4000
+# A trained model is sure of its training photos. Softened logits still tell which margins are thin.
+_SOFTENING = 2.0
+
+
+@torch.no_grad()
+def prune(
+    model: store.ModelLike, data: Any, output: str | Path, *, keep: float | None = None, overwrite: bool = False
+) -> dict[str, Any]:
+    """Save a copy of `model` without its duplicate and useless prototypes. Returns counts and accuracies.
+
+    Training and held-out photos decide. Test photos, where the data has any, are only reported on.
+
+    Args:
+        keep: the share of prototypes to keep. By default, all those go that the others can stand in for.
+    """
+    if keep is not None and not 0 < keep <= 1:
+        raise PinetError(f"keep is a share above 0 and up to 1, not {keep}.")
+    output, original, data = Path(output), store.load_model(model), load_data(data)
+    store.check_output(output, overwrite, store.folder_of(original))
+    split, patches = store.split_record(original), Patches.of(original)
+    train, held_out = photos_to_learn_from(data, split)
+    scanner = Scanner.for_data(original, train, "auto")
+    survey = Survey.of(scanner, held_out + train[:: math.ceil(len(train) / _PHOTOS)])
+    if len(survey.labels.unique()) < original.num_classes:
+        raise PinetError(f"Pruning needs photos of every class of the model, and {data.name} lacks some.")
+    factors = thin_out(original, survey, keep)
+    kept = factors.nonzero()[:, 0]
+
+    pruned = copy.deepcopy(original)
+    pruned.keep_prototypes(kept)
+    pruned.head.rescale(factors[kept].to(pruned.device))
+    pruned.record.results = {}
+    pruned.record.history.append(f"pruned from {len(survey.classes)} to {len(kept)} prototypes")
+    calibrate(Scanner(pruned, scanner.loader), held_out)
+    with store.working_in(output):
+        store.write_model(pruned, output, patches and patches.subset(kept), split)
+
+    report: dict[str, Any] = {"prototypes_before": len(survey.classes), "prototypes_after": len(kept)}
+    for prefix, photos in (("held_out_accuracy", held_out), ("accuracy", photos_to_report_on(data, split))):
+        if photos:
+            scores, labels = scanner.exact().scores(photos, "Scoring"), scanner.labels(photos)
+            report[f"{prefix}_before"] = percent(original.head(scores).argmax(1).cpu() == labels)
+            report[f"{prefix}_after"] = percent(pruned.head(scores[:, kept]).argmax(1).cpu() == labels)
+    return report
+
+
+def thin_out(model: PrototypeNet, survey: Survey, keep: float | None) -> Tensor:
+    """(prototypes,): the factor for each one's weight, 0 for those to drop.
+
+    Duplicates go first, and then whichever the rest of its class can stand in for best.
+    """
+    weights, twins = model.head.class_weights().cpu().double(), survey.twins()
+    scores = survey.scores.double()
+    # A class's score matters on its own photos, and on those that it nearly wins.
+    stakes = (scores @ weights.T / _SOFTENING).softmax(1)
+    fewest = _FEWEST if keep is None else max(1, min(_FEWEST, int(keep * len(survey.classes)) // model.num_classes))
+    factors = torch.ones(len(survey.classes), dtype=torch.float64)
+    ladders = []
+    for label in range(model.num_classes):
+        own = (survey.classes == label).nonzero()[:, 0]
+        emphasis = (stakes[:, label] / stakes[:, label].sum()).sqrt()[:, None]
+        copies = [place for place, index in enumerate(own.tolist()) if index in twins]
+        steps = _ladder(scores[:, own] * emphasis, weights[label, own].clamp(min=_LEAST_WEIGHT), copies, fewest)
+        ladders.append([(error, own, step) for error, step in steps])
+
+    steps_allowed = None if keep is None else len(factors) - round(keep * len(factors))
+    for error, own, step in islice(heapq.merge(*ladders, key=lambda rung: rung[0]), steps_allowed):
+        if keep is None and error > _TOLERANCE:
+            break
+        factors[own] = step
+    return factors.float()
+
+
+def _ladder(scores: Tensor, weights: Tensor, copies: list[int], fewest: int) -> Iterator[tuple[float, Tensor]]:
+    """Drop one class's prototypes one by one. Yields the error in its score, 0 for a duplicate, and the factors."""
+    from scipy.optimize import nnls
+
+    # The last row holds the sum of the weights, which score aggregation cannot change.
+    system = torch.cat([torch.linalg.qr(scores, mode="r").R, torch.full((1, len(weights)), 1e3)]).numpy()
+    target = system @ weights.numpy()
+    alive = list(range(len(weights)))
+    while len(alive) > fewest:
+        choices = [index for index in alive if index in copies] or alive
+        fits = {index: nnls(system[:, [other for other in alive if other != index]], target) for index in choices}
+        dropped = min(fits, key=lambda index: fits[index][1])
+        alive.remove(dropped)
+        new = torch.zeros_like(weights)
+        new[alive] = torch.from_numpy(fits[dropped][0]).clamp(min=_LEAST_WEIGHT)
+        yield 0.0 if dropped in copies else fits[dropped][1], new / weights

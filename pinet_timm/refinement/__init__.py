@@ -1,0 +1,1 @@
+"""R3: ratings, the reward model, and the repair of prototypes."""

@@ -1,0 +1,136 @@
+"""Serves the rating page on loopback."""
+
+import logging
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from flask import Flask, abort, request
+from torch import Tensor
+from werkzeug.serving import make_server
+
+from pinet_timm.data.decoding import decode
+from pinet_timm.data.layouts import load_data
+from pinet_timm.data.splits import photos_to_learn_from
+from pinet_timm.errors import PinetError
+from pinet_timm.explanation import pages
+from pinet_timm.explanation.pictures import data_url, preview, spot
+from pinet_timm.hub.store import ModelLike, load_model, split_record
+from pinet_timm.models.geometry import peaks
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.refinement.ratings import RUBRIC, Rating, RatingsFile
+from pinet_timm.training.losses import highlight
+from pinet_timm.refinement.selection import Pair, informative_pairs
+
+logger = logging.getLogger(__name__)
+
+_HOST = "127.0.0.1"
+_SHOWN = 720
+
+
+class Desk:
+    """One rater's queue. The file is the only record of what is done."""
+
+    def __init__(self, file: RatingsFile, pairs: Iterator[Pair], rater: str, count: int, crop: bool) -> None:
+        self.file, self.rater, self.count, self.crop = file, rater, count, crop
+        self._pairs, self._drawn, self._skipped = pairs, list[Pair](), set[int]()
+
+    def _current(self) -> tuple[int, int | None]:
+        """How many are rated, and the place in the queue of the pair to show."""
+        done = {(rating.photo, rating.prototype) for rating in self.file.read() if rating.rater == self.rater}
+        place = 0
+        while len(done) < self.count:
+            if place == len(self._drawn):
+                if (pair := next(self._pairs, None)) is None:
+                    break
+                self._drawn.append(pair)
+            if place not in self._skipped and (self._drawn[place].photo, self._drawn[place].prototype) not in done:
+                return len(done), place
+            place += 1
+        return len(done), None
+
+    def act(self, action: Any, place: Any, rating: Any) -> dict[str, Any]:
+        """Apply "rate", "skip" or "undo", and return what to show. An answer to a stale picture changes nothing."""
+        current = self._current()[1]
+        if action == "undo":
+            self.file.take_back(self.rater)
+        elif current is not None and place == current:
+            if action == "skip":
+                self._skipped.add(current)
+            elif action == "rate":
+                pair = self._drawn[current]
+                self.file.add([Rating(pair.photo, pair.prototype, rating, self.rater)])
+        done, current = self._current()
+        state: dict[str, Any] = {"done": done, "count": self.count, "place": current}
+        if current is not None:
+            pair = self._drawn[current]
+            image = preview(decode(pair.photo, self.crop, _SHOWN).image, _SHOWN)
+            state |= {
+                "label": pair.photo.label,
+                "prototype": pair.prototype,
+                "picture": {"url": data_url(image), "aspect": image.width / image.height},
+                "marks": _highlighted(pair.map),
+            }
+        return state
+
+
+def _highlighted(similarity: Tensor) -> dict[str, Any]:
+    """Only the map's top 5% glows, since that is the region which the reward model takes a rating to be about."""
+    marks = spot(peaks(similarity[None])[0], highlight(similarity[None])[0])
+    return {name: value for name, value in marks.items() if name != "box"}
+
+
+def create_app(desk: Desk) -> Flask:
+    app, token, lock = Flask(__name__, static_folder=None), secrets.token_urlsafe(), threading.Lock()
+    # A page elsewhere that points its own name at this machine is refused by its Host header.
+    app.config.update(TRUSTED_HOSTS=[_HOST, "localhost"], MAX_CONTENT_LENGTH=1024)
+
+    @app.get("/")
+    def page() -> Any:
+        data = {"token": token, "rubric": [[rating, *meaning] for rating, meaning in RUBRIC.items()]}
+        return pages.render("rate", "Rate prototypes", data), {"X-Frame-Options": "DENY", "Cache-Control": "no-store"}
+
+    @app.post("/act")
+    def act() -> Any:
+        if not secrets.compare_digest(request.headers.get("X-Token", "").encode(), token.encode()):
+            abort(403)
+        body = request.get_json()
+        if not isinstance(body, dict) or (body.get("action") == "rate" and str(body.get("rating")) not in map(str, RUBRIC)):
+            abort(400)
+        with lock:
+            try:
+                return desk.act(body.get("action"), body.get("place"), body.get("rating"))
+            except (PinetError, OSError) as error:
+                return {"error": str(error)}
+
+    return app
+
+
+def rate(
+    model: ModelLike,
+    data: Any,
+    ratings: str | Path,
+    count: int = 200,
+    rater: str = "",
+    port: int = 0,
+    seed: int = 0,
+    announce: Callable[[str], None] = print,
+) -> None:
+    """Serve the rating page until interrupted, adding to the CSV file `ratings`. `announce` gets its address."""
+    if count < 1 or not 0 <= port < 65536:
+        raise PinetError("count must be 1 or more, and port from 0 to 65535.")
+    model = load_model(model)
+    photos, _ = photos_to_learn_from(load_data(data), split_record(model))
+    file = RatingsFile(Path(ratings), model, photos)
+    file.read()  # refuses another model's ratings before the slow part
+    scanner = Scanner.for_data(model, photos, "auto")
+    with socket.create_server((_HOST, port)) as listener:
+        desk = Desk(file, informative_pairs(scanner, photos, seed), rater.strip(), count, scanner.loader.crop)
+        logging.getLogger("werkzeug").setLevel(logging.WARNING)
+        server = make_server(_HOST, port, create_app(desk), threaded=True, fd=listener.fileno())
+        logger.info("Open this address. Each rating is saved at once; press Ctrl-C to stop.")
+        announce(f"http://{_HOST}:{listener.getsockname()[1]}/")
+        server.serve_forever()

@@ -1,0 +1,91 @@
+"""Reweighing and reselection, on features that were computed once."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pinet_timm.evaluation.metrics import stays_put
+from pinet_timm.models.geometry import FRAME, cell_centres
+from pinet_timm.models.heads import Head
+from pinet_timm.prototypes.scan import as_patches
+from pinet_timm.training.losses import reward
+
+# Rewards are on the rubric's scale: what is short of a 5 is reweighed, and what is then short of it is reselected.
+REWEIGH_BELOW = 0.9
+RESELECT_BELOW = 0.8
+_LEAST_GAIN = 0.05
+_DISTANCE_WEIGHT = 100.0
+STEPS, _RATE = 30, 0.04  # the rate is a share of how much the features vary
+CANDIDATES = 200
+
+
+@dataclass
+class ClassView:
+    """One class's photos: z, (photos, channels, h, w), and the reward model's approval, (photos, GRID, GRID)."""
+
+    head: Head
+    z: Tensor
+    approval: Tensor
+
+    def rewards(self, bank: Tensor) -> Tensor:
+        """(photos, n) for the prototypes `bank` (n, channels)."""
+        return reward(self.approval, self.head.similarity(self.z, bank))
+
+    def points(self, bank: Tensor) -> Tensor:
+        """(photos, n, 2): the cell of each peak, in the frame."""
+        centres = cell_centres(*self.z.shape[2:]).to(self.z) * FRAME
+        return centres[self.head.similarity(self.z, bank).flatten(2).argmax(2)]
+
+
+def reweighing_objective(view: ClassView, bank: Tensor) -> Tensor:
+    """The poster's Eq. 1 for each prototype, (n,), with the head's own distance."""
+    nearest = view.head.distance(view.z, bank).amin((2, 3))
+    return (view.rewards(bank) / (_DISTANCE_WEIGHT * nearest + 1)).sum(0)
+
+
+def reweigh(view: ClassView, bank: Tensor) -> tuple[Tensor, Tensor]:
+    """Move each weak prototype up Eq. 1, all at once. Returns the new bank, and which ones gained by it."""
+    before = view.rewards(bank).mean(0)
+    weak = (before < REWEIGH_BELOW).nonzero()[:, 0]
+    moved, bank = torch.zeros_like(before, dtype=torch.bool), bank.clone()
+    if len(weak):
+        with torch.enable_grad():
+            free = bank[weak].requires_grad_()
+            spread = view.z.std((0, 2, 3)).mean()
+            optimizer = torch.optim.Adam([free], _RATE * float(spread), maximize=True, eps=1e-12)
+            for _ in range(STEPS):
+                optimizer.zero_grad()
+                reweighing_objective(view, view.head.as_prototypes(free)).sum().backward()
+                optimizer.step()
+        proposals = view.head.as_prototypes(free.detach())
+        for index, proposal, gained in zip(weak.tolist(), proposals, view.rewards(proposals).mean(0) > before[weak]):
+            if gained and _has_room(view, view.points(proposal[None]), bank, index):
+                bank[index], moved[index] = proposal, True
+    return bank, moved
+
+
+def reselect(view: ClassView, bank: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Replace each poor prototype with the best-rewarded patch that no other stands on; if none is better, keep it."""
+    current = view.rewards(bank).mean(0)
+    replaced, bank = torch.zeros_like(current, dtype=torch.bool), bank.clone()
+    poor = [index for index in current.argsort().tolist() if current[index] < RESELECT_BELOW]
+    if poor:
+        approved = F.interpolate(view.approval[:, None], view.z.shape[2:], mode="area").flatten().cpu()
+        drawn = torch.multinomial(approved**4 + 1e-9, min(CANDIDATES, len(approved)), generator=generator)
+        candidates = view.head.as_prototypes(as_patches(view.z).flatten(0, 1)[drawn])
+        merit, points = view.rewards(candidates).mean(0), view.points(candidates)
+        for index in poor:
+            acceptable = (merit > current[index] + _LEAST_GAIN) & _has_room(view, points, bank, index)
+            if acceptable.any():
+                best = int(merit.masked_fill(~acceptable, -1).argmax())
+                bank[index], replaced[index], merit[best] = candidates[best], True, -1
+    return bank, replaced
+
+
+def _has_room(view: ClassView, points: Tensor, bank: Tensor, leaving: int) -> Tensor:
+    """(n,): whether peaks at `points` (photos, n, 2) mostly keep clear of those of every prototype but `leaving`."""
+    together = stays_put(points[:, :, None], view.points(bank)[:, None]).float().mean(0)
+    together[:, leaving] = 0
+    return together.amax(1) < 0.3

@@ -1,0 +1,146 @@
+"""The reward model r(image, map): how much of a map's highlight lies on what raters approve of."""
+
+import copy
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from pinet_timm import runtime
+from pinet_timm.data.photos import Photo
+from pinet_timm.errors import PinetError
+from pinet_timm.models.geometry import cell_centres, upsample
+from pinet_timm.models.network import PrototypeNet
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.prototypes.whitening import fit_features
+from pinet_timm.training.checkpoint import portable
+from pinet_timm.training.losses import GRID, highlight, reward
+from pinet_timm.training.recipes import Recipe
+
+FORMAT_VERSION = 1
+# The middle of each rating's band in the rubric. Fitting to these gives rewards, and so thresholds, a meaning.
+REWARD_OF_RATING = {1: 0.0, 2: 0.1, 3: 0.35, 4: 0.65, 5: 0.95}
+_CHANNELS = 128
+_SHARPNESS, _SCALE_WEIGHT, _RIDGE = 8.0, 4.0, 0.02
+_FOLDS = 5
+
+
+class RewardModel(nn.Module):
+    """A frozen encoder of its own, and a linear judge of each place in the photo.
+
+    Retraining moves the classifier's features, so the reward model cannot share them.
+    """
+
+    judge: Tensor
+
+    def __init__(self, encoder: PrototypeNet) -> None:
+        super().__init__()
+        self.encoder = encoder.requires_grad_(False).eval()
+        self.register_buffer("judge", torch.zeros(2 * encoder.num_features + 3, device=encoder.device))
+
+    @classmethod
+    def beside(cls, scanner: Scanner, photos: Sequence[Photo], seed: int) -> "RewardModel":
+        """An unfitted one, on a copy of the classifier's backbone."""
+        model = scanner.model
+        cfg = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
+        args = model.backbone_args | {"img_size": model.img_size, "in_chans": model.in_chans, "denoiser": False}
+        encoder = _encoder(model.pretrained_cfg["architecture"], args | {"prototype_dim": _CHANNELS}, cfg)
+        encoder.backbone.load_state_dict(model.backbone.state_dict())
+        encoder.denoiser = copy.deepcopy(model.denoiser)
+        fit_features(Scanner(encoder, scanner.loader, scanner.precision), photos, Recipe(denoise=0), seed)
+        return cls(encoder)
+
+    def approval(self, z: Tensor) -> Tensor:
+        """(batch, GRID, GRID), from 0 to 1: the reward for a highlight at each place, from the encoder's map."""
+        return _approval(_clues(z), self.judge)
+
+    def forward(self, x: Tensor, maps: Tensor) -> Tensor:
+        """(batch, n) rewards in [0, 1], for normalised photos `x` and their similarity maps (batch, n, h, w)."""
+        return reward(self.approval(self.encoder.forward_features(x)), maps)
+
+    def fit(self, z: Tensor, photo: Tensor, maps: Tensor, ratings: Tensor) -> float | None:
+        """Learn from rated `maps` (n, h, w) on the photos with features `z[photo]`.
+
+        Returns the share of unequal pairs that are ordered rightly when their photos are held out, in percent.
+        """
+        clues, weights = _clues(z), highlight(maps)
+        right = pairs = 0
+        for fold in range(_FOLDS):
+            out = photo % _FOLDS == fold
+            if len(ratings[~out].unique()) > 1:
+                judge = _fit_judge(clues, photo[~out], weights[~out], ratings[~out])
+                rewards = (_approval(clues, judge)[photo[out]] * weights[out]).sum((1, 2))
+                better = ratings[out][:, None] > ratings[out]
+                right, pairs = right + int((better & (rewards[:, None] > rewards)).sum()), pairs + int(better.sum())
+        self.judge = _fit_judge(clues, photo, weights, ratings)
+        return 100 * right / pairs if pairs else None
+
+    def to_bytes(self) -> bytes:
+        """As a safetensors file."""
+        encoder, cfg = self.encoder, self.encoder.pretrained_cfg
+        about = {
+            "format_version": FORMAT_VERSION,
+            "architecture": cfg["architecture"],
+            "args": encoder.backbone_args | encoder.model_args() | {"in_chans": encoder.in_chans},
+            "cfg": {key: cfg[key] for key in ("mean", "std")},
+        }
+        return save(portable(self.state_dict()), {"pinet_reward": json.dumps(about)})
+
+    @classmethod
+    def load(cls, path: str | Path) -> "RewardModel":
+        try:
+            with safe_open(path, "pt") as file:
+                about = json.loads(file.metadata()["pinet_reward"])
+        except (SafetensorError, KeyError, TypeError) as error:
+            raise PinetError(f"{path} is not a reward model that `pinet refine` wrote.") from error
+        if about["format_version"] > FORMAT_VERSION:
+            raise PinetError(f"{path} was written by a newer pinet_timm. Upgrade to read it.")
+        model = cls(_encoder(about["architecture"], about["args"], about["cfg"]))
+        model.load_state_dict(load_file(path))
+        return model
+
+
+def _encoder(architecture: str, args: dict[str, Any], cfg: dict[str, Any]) -> PrototypeNet:
+    return runtime.place(timm.create_model(architecture, num_classes=0, pretrained_cfg_overlay=cfg, **args))
+
+
+def _clues(z: Tensor) -> Tensor:
+    """(batch, h, w, clues): each place's features, those of its surroundings, how far out it lies, and a constant."""
+    around = F.avg_pool2d(z, 5, 1, 2, count_include_pad=False)
+    outward = (cell_centres(*z.shape[2:]).to(z) * 2 - 1).square().T.view(1, 2, *z.shape[2:]).expand(len(z), -1, -1, -1)
+    return torch.cat([z, around, outward, torch.ones_like(z[:, :1])], 1).permute(0, 2, 3, 1).contiguous()
+
+
+def _approval(clues: Tensor, judge: Tensor) -> Tensor:
+    return upsample(clues @ judge, GRID).sigmoid()
+
+
+def bradley_terry(rewards: Tensor, ratings: Tensor) -> Tensor:
+    """The mean of -log P(the better rated wins), over all pairs of unequal ratings."""
+    margins = (rewards[:, None] - rewards)[ratings[:, None] > ratings]
+    return F.softplus(-margins).mean()
+
+
+@torch.enable_grad()
+def _fit_judge(clues: Tensor, photo: Tensor, weights: Tensor, ratings: Tensor) -> Tensor:
+    judge = torch.zeros(clues.shape[-1], device=clues.device, requires_grad=True)
+    targets = torch.tensor([REWARD_OF_RATING[rating] for rating in ratings.tolist()], device=clues.device)
+    optimizer = torch.optim.LBFGS([judge], max_iter=40, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        rewards = (_approval(clues, judge)[photo] * weights).sum((1, 2))
+        total = bradley_terry(_SHARPNESS * rewards, ratings) + _SCALE_WEIGHT * F.mse_loss(rewards, targets)
+        total = total + _RIDGE * judge[:-1].square().sum() / len(ratings)
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    return judge.detach()

@@ -1,0 +1,60 @@
+"""Which pairs of photo and prototype are worth a person's time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pinet_timm import runtime
+from pinet_timm.data.photos import Photo
+from pinet_timm.models.backbone import landmark_levels
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.training.losses import highlight
+
+PHOTOS_PER_CLASS = 32
+_MOST_PHOTOS = 2000
+_SKETCH = 128
+
+
+@dataclass
+class Pair:
+    photo: Photo
+    prototype: int
+    map: Tensor
+
+
+def class_sample(scanner: Scanner, photos: Sequence[Photo]) -> list[list[Photo]]:
+    """Each class's photos, up to a number that bounds time and memory. The order is by content, so it is stable."""
+    most = max(4, min(PHOTOS_PER_CLASS, _MOST_PHOTOS // scanner.model.num_classes))
+    return [sorted(group, key=lambda photo: photo.digest)[:most] for group in scanner.by_class(photos)]
+
+
+@torch.no_grad()
+def informative_pairs(scanner: Scanner, photos: Sequence[Photo], seed: int) -> Iterator[Pair]:
+    """Pairs in an order that favours highlights unlike any before, so that rare faults come up early."""
+    model, generator = scanner.model, runtime.seeded(seed, "pairs")
+    sample = [photo for group in class_sample(scanner, photos) for photo in group]
+    level = landmark_levels(model.backbone)[0]
+    pairs, looks = [], []
+    for group, pixels in scanner.batches(sample, "Choosing pairs"):
+        *stages, features = scanner.backbone_maps(scanner.inputs(pixels), [*model.levels, level])
+        slots = model.head.slots[scanner.labels(group)]
+        for photo, own, maps, seen in zip(group, slots, model.compare(model.fuse(stages), slots), features.float()):
+            maps = maps[own >= 0]
+            weights = F.interpolate(highlight(maps)[None], seen.shape[1:], mode="area")[0]
+            looks.append(F.normalize(weights.flatten(1) @ seen.flatten(1).T, dim=1).cpu())
+            pairs += [Pair(photo, int(prototype), one.cpu().clone()) for prototype, one in zip(own, maps)]
+    look = torch.cat(looks)
+    return (pairs[index] for index in _far_apart(look @ torch.randn(look.shape[1], _SKETCH, generator=generator), generator))
+
+
+def _far_apart(points: Tensor, generator: torch.Generator) -> Iterator[int]:
+    """The seeding of k-means++: each point is drawn by its squared distance from those drawn so far."""
+    odds = torch.full((len(points),), 1e30)
+    for _ in range(len(points)):
+        index = int(torch.multinomial(odds / odds.max(), 1, generator=generator))
+        yield index
+        odds = odds.minimum((points - points[index]).square().sum(1) + 1e-6)
+        odds[index] = 0

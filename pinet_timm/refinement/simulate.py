@@ -1,0 +1,40 @@
+"""A simulated rater: the rubric, applied to masks or boxes. They reach a refinement only as these ratings."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pinet_timm.data.annotations import object_in_frame
+from pinet_timm.data.layouts import load_data
+from pinet_timm.data.splits import photos_to_learn_from
+from pinet_timm.errors import PinetError
+from pinet_timm.evaluation.metrics import activation_precision
+from pinet_timm.hub.store import ModelLike, load_model, split_record
+from pinet_timm.models.geometry import FRAME
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.refinement.ratings import RUBRIC, SIMULATED, Rating, RatingsFile
+from pinet_timm.refinement.selection import informative_pairs
+
+
+def rating_for(share_on_object: float) -> int:
+    return next(rating for rating, (_, above) in RUBRIC.items() if share_on_object > above)
+
+
+def simulate_ratings(model: ModelLike, data: Any, ratings: str | Path, count: int, seed: int = 0) -> None:
+    """Add rows by the rater "simulated" to the file `ratings`, until it has `count` of them."""
+    if count < 1:
+        raise PinetError("The number of ratings must be 1 or more.")
+    model = load_model(model)
+    photos, _ = photos_to_learn_from(load_data(data), split_record(model))
+    scanner = Scanner.for_data(model, photos, "auto")
+    if not all(photo.mask or (photo.box and not scanner.loader.crop) for photo in photos):
+        raise PinetError("A simulated rater needs a mask for every photo, or a box if the model sees whole photos.")
+    file = RatingsFile(Path(ratings), model, photos)
+    done = {(rating.photo, rating.prototype) for rating in file.read() if rating.rater == SIMULATED}
+    pairs = (pair for pair in informative_pairs(scanner, photos, seed) if (pair.photo, pair.prototype) not in done)
+    new = []
+    for pair in islice(pairs, max(0, count - len(done))):
+        mask = object_in_frame(pair.photo, scanner.loader.region(pair.photo), FRAME)
+        share = 1.0 if mask is None else float(activation_precision(pair.map[None], mask))
+        new.append(Rating(pair.photo, pair.prototype, rating_for(share), SIMULATED))
+    file.add(new)

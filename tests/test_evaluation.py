@@ -1,0 +1,108 @@
+import csv
+import io
+import json
+import shutil
+
+import pytest
+import torch
+from helpers import blobs, pinet, train_tiny
+
+import pinet_timm
+from pinet_timm import PinetError
+from pinet_timm.data.photos import Data
+from pinet_timm.prototypes.scan import Scanner
+
+
+def flat(figures):
+    return {name: value for name, value in figures.items() if not isinstance(value, dict)}
+
+
+def test_the_command_reports_every_figure(run, creatures, tmp_path):
+    outcome = pinet("evaluate", run, creatures, "--json", tmp_path / "figures.json", "--sigmas", 0.2, 0, 2)
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    wanted = """accuracy accuracy_noisy balanced_accuracy consistency consistency_noisy stability stability_jpeg stability_blur
+        stability_brightness peak_stability activation_precision on_part distinct distinctiveness outside_shift""".split()
+    assert all(name in outcome.out and 0 <= figures[name] <= 100 for name in wanted)
+    assert len(figures["accuracy_by_class"]) == 4
+    assert 100 == figures["by_sigma"]["0"]["stability"] > figures["stability"] > figures["by_sigma"]["2"]["stability"]
+    assert figures["similarity_drop"] > 1.5 * figures["similarity_drop_random"]
+
+
+def test_figures_depend_on_neither_order_nor_batches(run, creatures, monkeypatch):
+    data = pinet_timm.load_data(creatures)
+    before = pinet_timm.evaluate(run, data)
+    monkeypatch.setattr(Scanner, "batch_size", 3)
+    assert flat(pinet_timm.evaluate(run, Data("other", data.photos[::-1]))) == pytest.approx(flat(before), abs=1e-3)
+
+
+def test_only_held_out_photos_are_scored_after_the_folder_moves_and_grows(folders, tmp_path):
+    train_tiny(folders, tmp_path / "run")
+    before = pinet_timm.evaluate(tmp_path / "run", folders, quick=True)
+    assert before["photos"] == 16
+    assert "peak_stability" in before
+    assert "consistency" not in before
+    moved = folders.rename(tmp_path / "moved")
+    for number, photo in enumerate(sorted(moved.glob("*/*.png"))):
+        shutil.copy(photo, photo.with_name(f"copy{number}.png"))
+        photo.rename(photo.with_name(f"{999 - number}.png"))
+    blobs(0).save(moved / "Golden Fantail/new.png")
+    assert flat(pinet_timm.evaluate(tmp_path / "run", moved, quick=True)) == pytest.approx(flat(before))
+
+    (tmp_path / "run/split.json").unlink()
+    with pytest.raises(PinetError, match="--unseen"):
+        pinet_timm.evaluate(tmp_path / "run", moved)
+
+
+def test_labels_match_by_name_and_an_unknown_one_is_named(run, creatures, folders):
+    everything = pinet_timm.evaluate(run, creatures, quick=True)["accuracy_by_class"]
+    shutil.rmtree(folders / "Golden Fantail")
+    some = pinet_timm.evaluate(run, folders, quick=True)["accuracy_by_class"]
+    assert some == {name: value for name, value in everything.items() if name != "Golden Fantail"}
+    (folders / "Violet Pintail").rename(folders / "Dodo")
+    with pytest.raises(PinetError, match="Dodo"):
+        pinet_timm.evaluate(run, folders)
+
+
+def test_predict_finishes_the_good_files_and_names_the_bad(run, folders):
+    (folders / "broken.jpg").write_bytes(b"not a photo")
+    outcome = pinet("predict", run, folders, folders / "absent.png")
+    rows = list(csv.DictReader(io.StringIO(outcome.out)))
+    assert (outcome.code, len(rows), list(rows[0])) == (1, 76, ["image", "label", "probability", "unfamiliar"])
+    assert sum(row["label"] in row["image"] for row in rows) > 68
+    assert "broken.jpg" in outcome.err
+    assert "absent.png" in outcome.err
+
+
+def test_fast_predictions_agree_with_float32_and_strangers_are_flagged(run, creatures):
+    images = [creatures / "images", *(blobs(seed) for seed in range(10))]
+    fast, exact = (pinet_timm.predict(run, images, precision=precision) for precision in ("bf16", "fp32"))
+    assert [(p.label, p.unfamiliar) for p in fast] == [(p.label, p.unfamiliar) for p in exact]
+    assert [p.probability for p in fast] == pytest.approx([p.probability for p in exact], abs=0.02)
+    assert all(p.unfamiliar for p in exact[-10:])
+    assert sum(p.unfamiliar for p in exact[:-10]) < 10
+
+
+def test_an_ensemble_sums_logits_by_label_name(run, creatures, folders, tmp_path):
+    first, second = pinet_timm.load_model(run), train_tiny(folders, tmp_path / "other", img_size=64)
+    assert first.label_names != second.label_names  # the same names, in another order
+    photo = pinet_timm.load_data(creatures).photos[0]
+    total = dict.fromkeys(first.label_names, 0.0)
+    for model in (first, second):
+        scanner = Scanner.for_data(model, [photo])
+        for name, logit in zip(model.label_names, model(scanner.inputs(scanner.loader.pixels(photo)[None]))[0].tolist()):
+            total[name] += logit
+    (found,) = pinet_timm.predict(first, photo, others=[second], precision="fp32")
+    assert found.label == max(total, key=total.get)
+    assert found.probability == pytest.approx(float(torch.tensor(list(total.values())).softmax(0).max()), abs=1e-5)
+    assert pinet("evaluate", run, creatures, "--with", run, "--quick").out == pinet("evaluate", run, creatures, "--quick").out
+    second.pretrained_cfg["label_names"][0] = "Dodo"
+    with pytest.raises(PinetError, match="Dodo"):
+        pinet_timm.predict(first, photo, others=[second])
+
+
+def test_a_label_that_looks_like_a_formula_stays_text(run, creatures, tmp_path):
+    model = pinet_timm.load_model(run)
+    model.pretrained_cfg["label_names"] = [f"=SUM({index},1)" for index in range(4)]
+    pinet_timm.save_model(model, tmp_path / "run")
+    (row,) = csv.DictReader(io.StringIO(pinet("predict", tmp_path / "run", creatures / "images/Golden Fantail/000.png").out))
+    assert row["label"].startswith("'=SUM(")
