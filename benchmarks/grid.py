@@ -29,13 +29,17 @@ def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: 
     recipe, *changes = cell["recipe"].split(",")
     if recipe == "linear":
         if "scores" not in result:
-            result["scores"] = {"accuracy": linear_accuracy(data, cell["backbone"], cell["crop"], cell["seed"], cell["epochs"])}
+            result["scores"] = {
+                "accuracy": linear_accuracy(data, cell["backbone"], cell["crop"], cell["seed"], cell["epochs"])
+            }
     else:
         settings = {name: json.loads(value) for name, value in (change.split("=") for change in changes)}
         settings |= {"epochs": cell["epochs"]} if cell["epochs"] else {}
         if not (folder / "config.json").exists():
             start = time.perf_counter()
-            pinet_timm.train(data, cell["backbone"], folder, recipe, seed=cell["seed"], crop=cell["crop"], resume=True, **settings)
+            pinet_timm.train(
+                data, cell["backbone"], folder, recipe, seed=cell["seed"], crop=cell["crop"], resume=True, **settings
+            )
             result |= {"seconds": round(time.perf_counter() - start), "threads": torch.get_num_threads()}
         if "scores" not in result:
             result["scores"] = pinet_timm.evaluate(folder, data, quick=quick)
@@ -68,7 +72,14 @@ def main() -> None:
         data = data.only(data.classes[args.classes[0] - 1 : args.classes[1]])
         name += "_{}-{}".format(*args.classes)
     for backbone, recipe, seed in itertools.product(args.backbones, args.recipes, args.seeds):
-        cell = {"data": name, "crop": args.crop, "backbone": backbone, "recipe": recipe, "epochs": args.epochs, "seed": seed}
+        cell = {
+            "data": name,
+            "crop": args.crop,
+            "backbone": backbone,
+            "recipe": recipe,
+            "epochs": args.epochs,
+            "seed": seed,
+        }
         folder = args.output / f"{name}_{args.crop}" / backbone / f"{recipe}_e{args.epochs or ''}_s{seed}"
         run(data, cell, folder, args.quick, args.uncertain)
     if runtime.processes().is_main_process:

@@ -65,7 +65,9 @@ def open_page(browser):
         pages.append(page)
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda r: r.url != path.as_uri() and not r.url.startswith("data:") and problems.append(r.url))
+        page.on(
+            "request", lambda r: r.url != path.as_uri() and not r.url.startswith("data:") and problems.append(r.url)
+        )
         page.goto(path.as_uri())
         return page
 

@@ -46,7 +46,9 @@ def pinet(*args):
 
 
 def process(*args, check=True, cwd=None, **env):
-    done = subprocess.run(list(map(str, args)), capture_output=True, text=True, env=os.environ | env, cwd=cwd, timeout=400)
+    done = subprocess.run(
+        list(map(str, args)), capture_output=True, text=True, env=os.environ | env, cwd=cwd, timeout=400
+    )
     assert not check or done.returncode == 0, done.stderr[-3000:]
     return Outcome(done.returncode, done.stdout, done.stderr)
 

@@ -21,8 +21,21 @@ VARIED = [
     "test_nfnet",
     "levit_128s",
 ]
-REQUIRED = """vgg16 vgg19 resnet34 resnet152 densenet121 densenet161 vit_tiny_patch16_224 vit_small_patch16_224 convnext_tiny
-    swin_tiny_patch4_window7_224 efficientnet_b0 mobilenetv3_large_100 vit_small_patch14_dinov2""".split()
+REQUIRED = [
+    "vgg16",
+    "vgg19",
+    "resnet34",
+    "resnet152",
+    "densenet121",
+    "densenet161",
+    "vit_tiny_patch16_224",
+    "vit_small_patch16_224",
+    "convnext_tiny",
+    "swin_tiny_patch4_window7_224",
+    "efficientnet_b0",
+    "mobilenetv3_large_100",
+    "vit_small_patch14_dinov2",
+]
 FAMILIES = [module for module in timm.list_modules() if module != "registry"]
 
 

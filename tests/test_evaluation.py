@@ -20,8 +20,23 @@ def flat(figures):
 def test_the_command_reports_every_figure(run, creatures, tmp_path):
     outcome = pinet("evaluate", run, creatures, "--json", tmp_path / "figures.json", "--sigmas", 0.2, 0, 2)
     figures = json.loads((tmp_path / "figures.json").read_text())
-    wanted = """accuracy accuracy_noisy balanced_accuracy consistency consistency_noisy stability stability_jpeg stability_blur
-        stability_brightness peak_stability activation_precision on_part distinct distinctiveness outside_shift""".split()
+    wanted = [
+        "accuracy",
+        "accuracy_noisy",
+        "balanced_accuracy",
+        "consistency",
+        "consistency_noisy",
+        "stability",
+        "stability_jpeg",
+        "stability_blur",
+        "stability_brightness",
+        "peak_stability",
+        "activation_precision",
+        "on_part",
+        "distinct",
+        "distinctiveness",
+        "outside_shift",
+    ]
     assert all(name in outcome.out and 0 <= figures[name] <= 100 for name in wanted)
     assert len(figures["accuracy_by_class"]) == 4
     assert 100 == figures["by_sigma"]["0"]["stability"] > figures["stability"] > figures["by_sigma"]["2"]["stability"]
@@ -89,12 +104,17 @@ def test_an_ensemble_sums_logits_by_label_name(run, creatures, folders, tmp_path
     total = dict.fromkeys(first.label_names, 0.0)
     for model in (first, second):
         scanner = Scanner.for_data(model, [photo])
-        for name, logit in zip(model.label_names, model(scanner.inputs(scanner.loader.pixels(photo)[None]))[0].tolist()):
+        for name, logit in zip(
+            model.label_names, model(scanner.inputs(scanner.loader.pixels(photo)[None]))[0].tolist()
+        ):
             total[name] += logit
     (found,) = pinet_timm.predict(first, photo, others=[second], precision="fp32")
     assert found.label == max(total, key=total.get)
     assert found.probability == pytest.approx(float(torch.tensor(list(total.values())).softmax(0).max()), abs=1e-5)
-    assert pinet("evaluate", run, creatures, "--with", run, "--quick").out == pinet("evaluate", run, creatures, "--quick").out
+    assert (
+        pinet("evaluate", run, creatures, "--with", run, "--quick").out
+        == pinet("evaluate", run, creatures, "--quick").out
+    )
     second.pretrained_cfg["label_names"][0] = "Dodo"
     with pytest.raises(PinetError, match="Dodo"):
         pinet_timm.predict(first, photo, others=[second])
@@ -104,5 +124,7 @@ def test_a_label_that_looks_like_a_formula_stays_text(run, creatures, tmp_path):
     model = pinet_timm.load_model(run)
     model.pretrained_cfg["label_names"] = [f"=SUM({index},1)" for index in range(4)]
     pinet_timm.save_model(model, tmp_path / "run")
-    (row,) = csv.DictReader(io.StringIO(pinet("predict", tmp_path / "run", creatures / "images/Golden Fantail/000.png").out))
+    (row,) = csv.DictReader(
+        io.StringIO(pinet("predict", tmp_path / "run", creatures / "images/Golden Fantail/000.png").out)
+    )
     assert row["label"].startswith("'=SUM(")

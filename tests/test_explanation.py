@@ -54,18 +54,24 @@ def marked(size, x, y):
 
 
 @pytest.mark.parametrize(("name", "head"), [(n, h) for n in ("resnet10t", "test_vit") for h in ("pinet", "protopnet")])
-@pytest.mark.parametrize(("size", "orientation"), [((1800, 1000), 1), ((200, 700), 1), ((1000, 1500), 6), ((500, 300), 3)])
+@pytest.mark.parametrize(
+    ("size", "orientation"), [((1800, 1000), 1), ((200, 700), 1), ((1000, 1500), 6), ((500, 300), 3)]
+)
 def test_a_marker_lands_in_the_reported_box(name, head, size, orientation, tmp_path):
     torch.manual_seed(0)
     model = timm.create_model(f"pinet_{name}", num_classes=2, img_size=224, head=head, prototypes_per_class=1).eval()
     # Each prototype becomes the patch that a marker changes most.
-    plain, shown = (model.forward_features(timm_input(model, marked((224, 224), at, at)))[0].flatten(1) for at in (-99, 100))
+    plain, shown = (
+        model.forward_features(timm_input(model, marked((224, 224), at, at)))[0].flatten(1) for at in (-99, 100)
+    )
     model.head.prototypes.weight.data[:] = shown[:, (shown - plain).norm(dim=0).argmax()]
 
     x, y = size[0] * (100 + 64) / 224, size[1] * (100 - 64) / 224
     exif = Image.Exif()
     exif[274] = orientation
-    marked(size, x, y).rotate({1: 0, 6: 90, 3: 180}[orientation], expand=True).save(tmp_path / "photo.jpg", exif=exif, quality=95)
+    marked(size, x, y).rotate({1: 0, 6: 90, 3: 180}[orientation], expand=True).save(
+        tmp_path / "photo.jpg", exif=exif, quality=95
+    )
     x0, y0, x1, y1 = pinet_timm.explain(model, tmp_path / "photo.jpg").evidence[0].box
     assert 0 <= x0 < x < x1 <= size[0]
     assert 0 <= y0 < y < y1 <= size[1]
@@ -90,7 +96,14 @@ def test_patches_are_not_shown_for_prototypes_that_have_changed(run):
 
 def test_explain_keeps_an_earlier_report_and_finishes_the_good_files(run, creatures, tmp_path):
     (tmp_path / "empty.png").touch()
-    arguments = ("explain", run, creatures / "images/Golden Fantail/000.png", tmp_path / "empty.png", "--output", tmp_path / "out")
+    arguments = (
+        "explain",
+        run,
+        creatures / "images/Golden Fantail/000.png",
+        tmp_path / "empty.png",
+        "--output",
+        tmp_path / "out",
+    )
     outcome = pinet(*arguments)
     assert outcome.code == 1
     assert "empty.png" in outcome.err
@@ -127,7 +140,9 @@ def test_a_pruned_model_is_a_model_like_any_other(head, runs, creatures, tmp_pat
     explanation = pinet_timm.explain(model, creatures / "images/Golden Fantail/018.png")
     assert sum(piece.contribution for piece in explanation.evidence) == pytest.approx(explanation.logit, abs=1e-4)
     assert len(explanation.patches.sources) == 18
-    assert train_tiny(creatures, tmp_path / "tuned", tmp_path / "pruned").prototype_classes.bincount().tolist() == counts
+    assert (
+        train_tiny(creatures, tmp_path / "tuned", tmp_path / "pruned").prototype_classes.bincount().tolist() == counts
+    )
     assert timm.create_model(f"local-dir:{tmp_path / 'pruned'}", pretrained=True, num_classes=7).num_classes == 7
 
 

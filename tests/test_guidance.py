@@ -71,8 +71,12 @@ def test_the_uncertain_loss_reaches_the_head_alone(name):
 def test_the_warm_up_changes_no_backbone_weight(name, creatures, tmp_path):
     start = timm.create_model(f"pinet_{name}", num_classes=4, img_size=32, neck="sigmoid")
     pinet_timm.save_model(start, tmp_path / "start")
-    trained = train_tiny(creatures, tmp_path / "run", tmp_path / "start", recipe="paper", warmup=1.0, img_size=None, batch_size=32)
-    torch.testing.assert_close(trained.backbone.state_dict(), start.backbone.state_dict(), rtol=0, atol=0, check_stride=False)
+    trained = train_tiny(
+        creatures, tmp_path / "run", tmp_path / "start", recipe="paper", warmup=1.0, img_size=None, batch_size=32
+    )
+    torch.testing.assert_close(
+        trained.backbone.state_dict(), start.backbone.state_dict(), rtol=0, atol=0, check_stride=False
+    )
     assert not torch.equal(trained.neck[0].weight, start.neck[0].weight)
 
 

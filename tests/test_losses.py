@@ -32,7 +32,9 @@ def cross_entropy(logits, label):
 
 def prepare(recipe, **kwargs):
     torch.manual_seed(0)
-    model = timm.create_model("pinet_test_resnet", num_classes=3, neck="sigmoid", prototypes_per_class=[2, 3, 1], **kwargs)
+    model = timm.create_model(
+        "pinet_test_resnet", num_classes=3, neck="sigmoid", prototypes_per_class=[2, 3, 1], **kwargs
+    )
     for parameter in model.head.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
     x = torch.randn(3, 3, 96, 96)
@@ -50,7 +52,9 @@ def test_all_seven_terms_of_equation_6():
         total = []
         for one, label in zip(maps, LABELS):
             scores = [max(float(cell @ p) for cell in cells(one)) for p in bank]
-            logits = [10 * sum(raw[j] * scores[j] for j in of_class(c)) / sum(raw[j] for j in of_class(c)) for c in range(3)]
+            logits = [
+                10 * sum(raw[j] * scores[j] for j in of_class(c)) / sum(raw[j] for j in of_class(c)) for c in range(3)
+            ]
             total.append(cross_entropy(logits, label))
         return fmean(total)
 
@@ -70,12 +74,17 @@ def test_all_seven_terms_of_equation_6():
         "uncertain": classification(z_hat, uncertain),
         "cluster": -closest(own=True),
         "separation": closest(own=False),
-        "orthogonality": sum(abs(cos(certain[a], certain[b]) - (a == b)) for c in range(3) for a in of_class(c) for b in of_class(c)),
+        "orthogonality": sum(
+            abs(cos(certain[a], certain[b]) - (a == b)) for c in range(3) for a in of_class(c) for b in of_class(c)
+        ),
         "feature": fmean(gaps),
         "prototype": 1 - fmean(map(cos, certain, uncertain)),
     }
     expected["total"] = (
-        expected["certain"] + 0.8 * expected["cluster"] + 0.08 * expected["separation"] + 1e-4 * expected["orthogonality"]
+        expected["certain"]
+        + 0.8 * expected["cluster"]
+        + 0.08 * expected["separation"]
+        + 1e-4 * expected["orthogonality"]
     ) + 0.3 * (expected["uncertain"] + expected["feature"] + expected["prototype"])
     assert found == pytest.approx(expected, abs=1e-4)
 
@@ -83,12 +92,16 @@ def test_all_seven_terms_of_equation_6():
 def test_protopnets_losses():
     model, x, found = prepare("protopnet", head="protopnet")
     bank, last = model.head.prototypes.weight, model.head.last_layer.weight.tolist()
-    nearest = [[min(float((cell - p).square().sum()) for cell in cells(z)) for p in bank] for z in model.forward_features(x)]
+    nearest = [
+        [min(float((cell - p).square().sum()) for cell in cells(z)) for p in bank] for z in model.forward_features(x)
+    ]
     logits = [[sum(w * math.log((d + 1) / (d + 1e-4)) for w, d in zip(row, one)) for row in last] for one in nearest]
     expected = {
         "certain": fmean(map(cross_entropy, logits, LABELS)),
         "cluster": fmean(min(one[j] for j in of_class(label)) for one, label in zip(nearest, LABELS)),
-        "separation": -fmean(min(d for d, owner in zip(one, OWNERS) if owner != label) for one, label in zip(nearest, LABELS)),
+        "separation": -fmean(
+            min(d for d, owner in zip(one, OWNERS) if owner != label) for one, label in zip(nearest, LABELS)
+        ),
         "sparsity": sum(abs(last[c][j]) for c in range(3) for j in range(6) if OWNERS[j] != c),
     }
     del found["total"]
@@ -100,8 +113,12 @@ def test_alignment():
     deep, shallow, maps = torch.randn(1, 5, 2, 2), torch.randn(1, 3, 4, 4), torch.randn(1, 3, 2, 2)
     coarse, fine = cells(deep[0]), [shallow[0, :, i : i + 2, j : j + 2].flatten() for i in (0, 2) for j in (0, 2)]
     peaks = [int(one.argmax()) for one in maps[0, :2]]
-    expected = fmean(max(0, abs(cos(coarse[r], coarse[k]) - cos(fine[r], fine[k])) - 0.1) for r in peaks for k in range(4))
-    assert float(losses.alignment(deep, shallow, maps, torch.tensor([[True, True, False]]))) == pytest.approx(expected, abs=1e-5)
+    expected = fmean(
+        max(0, abs(cos(coarse[r], coarse[k]) - cos(fine[r], fine[k])) - 0.1) for r in peaks for k in range(4)
+    )
+    assert float(losses.alignment(deep, shallow, maps, torch.tensor([[True, True, False]]))) == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 def test_pull():
@@ -112,9 +129,13 @@ def test_pull():
 def test_anchor_follows_a_mirrored_photo_and_ignores_what_is_out_of_view():
     torch.manual_seed(0)
     maps = torch.randn(1, 2, 4, 4)
-    mirrored = torch.nn.functional.affine_grid(torch.tensor([[[-1.0, 0, 0], [0, 1, 0]]]), [1, 1, 4, 4], align_corners=False)
+    mirrored = torch.nn.functional.affine_grid(
+        torch.tensor([[[-1.0, 0, 0], [0, 1, 0]]]), [1, 1, 4, 4], align_corners=False
+    )
     anchors = torch.tensor([[[-0.75, 0.25], [3.0, 3.0]]])  # row 2 and column 0, which the mirror shows in column 3
     blob = [math.exp(-((i - 2) ** 2 + (j - 3) ** 2) / (2 * 0.7**2)) for i in range(4) for j in range(4)]
     logits = (maps[0, 0].flatten() / 0.1).tolist()
     expected = sum(weight * cross_entropy(logits, place) for place, weight in enumerate(blob)) / sum(blob) / 2
-    assert float(losses.anchor(maps, anchors, mirrored, torch.ones(1, 2, dtype=bool))) == pytest.approx(expected, rel=1e-4)
+    assert float(losses.anchor(maps, anchors, mirrored, torch.ones(1, 2, dtype=bool))) == pytest.approx(
+        expected, rel=1e-4
+    )

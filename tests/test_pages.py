@@ -40,7 +40,9 @@ def test_the_explanation_page(awkward, open_page, tmp_path):
 
     shown = [number(text) for text in page.locator(".sum b").all_inner_texts()]
     assert len(shown) == 4
-    assert sum(shown) + number(page.inner_text(".remainder")) == pytest.approx(number(page.inner_text(".score")), abs=0.03)
+    assert sum(shown) + number(page.inner_text(".remainder")) == pytest.approx(
+        number(page.inner_text(".score")), abs=0.03
+    )
     page.get_by_role("button", name="Show more").press("Enter")
     expect(page.locator(".row")).to_have_count(10)
     page.locator("summary").press("Enter")
@@ -60,7 +62,9 @@ def test_pages_fit_a_phone_in_light_and_dark(awkward, open_page, tmp_path):
     model, data = awkward
     report = pinet_timm.explain_all(model, data.split("test")[:3], tmp_path / "report")
     for path in (report, pinet_timm.atlas(model, data, tmp_path / "atlas")):
-        pages = [open_page(path, viewport={"width": 360, "height": 740}, color_scheme=mode) for mode in ("light", "dark")]
+        pages = [
+            open_page(path, viewport={"width": 360, "height": 740}, color_scheme=mode) for mode in ("light", "dark")
+        ]
         assert all(map(fits_its_width, pages))
         assert len({page.evaluate("getComputedStyle(document.body).backgroundColor") for page in pages}) == 2
 
@@ -93,7 +97,9 @@ def test_the_page_says_what_it_shows_without_patches(run, creatures, open_page, 
 
 def test_the_notebook_view(awkward, open_page, tmp_path):
     model, data = awkward
-    (tmp_path / "cell.html").write_text("<meta charset=utf-8>" + pinet_timm.explain(model, data.photos[0])._repr_html_(), "utf-8")
+    (tmp_path / "cell.html").write_text(
+        "<meta charset=utf-8>" + pinet_timm.explain(model, data.photos[0])._repr_html_(), "utf-8"
+    )
     expect(open_page(tmp_path / "cell.html").frame_locator("iframe").locator("h2")).to_have_text("<b>x</b>")
 
 
@@ -105,5 +111,7 @@ def test_the_refinement_page(awkward, open_page, tmp_path):
     assert page.locator("th[scope=col]").all_inner_texts() == ["Before", "Reweighed", "Reselected", "Projected"]
     for words in ("Accuracy", "Mean reward", "Activation precision", "60 of them simulated"):
         expect(page.locator("body > div")).to_contain_text(words)
-    assert {text.split(" · ")[0] for text in page.locator("section .line .soft").all_inner_texts()} <= set(AWKWARD_NAMES)
+    assert {text.split(" · ")[0] for text in page.locator("section .line .soft").all_inner_texts()} <= set(
+        AWKWARD_NAMES
+    )
     assert fits_its_width(page)

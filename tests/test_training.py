@@ -48,12 +48,16 @@ x = torch.randn(2, 3, 96, 96, generator=torch.Generator().manual_seed(0))
 print(json.dumps([model(x).tolist(), model.pretrained_cfg["label_names"]]))
 """
     logits, labels = json.loads(python(code, tmp_path / "run"))
-    torch.testing.assert_close(torch.tensor(logits), model(torch.randn(2, 3, 96, 96, generator=torch.Generator().manual_seed(0))))
+    torch.testing.assert_close(
+        torch.tensor(logits), model(torch.randn(2, 3, 96, 96, generator=torch.Generator().manual_seed(0)))
+    )
     assert labels == pinet_timm.load_data(creatures).classes
 
 
 def test_a_seed_repeats_and_neither_annotations_nor_test_photos_matter(creatures, tmp_path):
-    bare = shutil.copytree(creatures, tmp_path / "bare", ignore=shutil.ignore_patterns("parts", "segmentations", "bounding*"))
+    bare = shutil.copytree(
+        creatures, tmp_path / "bare", ignore=shutil.ignore_patterns("parts", "segmentations", "bounding*")
+    )
     for photo in pinet_timm.load_data(bare).split("test"):
         shutil.copy(bare / "images/Golden Fantail/018.png", tmp_path / "one.png")
         shutil.copy(tmp_path / "one.png", photo.source)
@@ -91,7 +95,9 @@ def test_fine_tuning_on_new_classes_keeps_the_backbone_and_remembers_what_it_saw
     before = contents(run)
     model = train_tiny(folders, tmp_path / "new", run, lr_backbone=0.0)
     assert model.label_names == sorted(path.name for path in folders.iterdir())
-    assert torch.equal(model.backbone.layer4[0].conv1.weight, load_file(run / "model.safetensors")["backbone.layer4.0.conv1.weight"])
+    assert torch.equal(
+        model.backbone.layer4[0].conv1.weight, load_file(run / "model.safetensors")["backbone.layer4.0.conv1.weight"]
+    )
     old, new = (json.loads((folder / "split.json").read_text()) for folder in (run, tmp_path / "new"))
     assert new["test"]
     assert not set(new["test"]) & set(old["train"] + old["val"])
@@ -102,7 +108,11 @@ def test_an_existing_run_or_folder_is_never_overwritten_unasked(creatures, folde
     train_tiny(creatures, tmp_path / "run")
     (tmp_path / "run/notes.txt").write_text("mine")
     before = contents(tmp_path / "run")
-    for changes, message in (({}, "already holds"), ({"resume": True, "epochs": 2}, "epochs"), ({"model": tmp_path / "run"}, "input model")):
+    for changes, message in (
+        ({}, "already holds"),
+        ({"resume": True, "epochs": 2}, "epochs"),
+        ({"model": tmp_path / "run"}, "input model"),
+    ):
         with pytest.raises(PinetError, match=message):
             train_tiny(creatures, tmp_path / "run", **changes)
     train_tiny(creatures, tmp_path / "run", resume=True)
@@ -118,7 +128,9 @@ def test_an_existing_run_or_folder_is_never_overwritten_unasked(creatures, folde
 def test_a_diverging_run_stops_and_keeps_a_good_state(creatures, tmp_path):
     with pytest.raises(PinetError, match="finite"):
         train_tiny(creatures, tmp_path / "run", lr_backbone=1e30, checkpoint_seconds=0)
-    assert all(value.isfinite().all() for value in load_file(tmp_path / "run/unfinished/checkpoint.safetensors").values())
+    assert all(
+        value.isfinite().all() for value in load_file(tmp_path / "run/unfinished/checkpoint.safetensors").values()
+    )
     assert "--resume" in pinet("predict", tmp_path / "run", creatures).err
 
 
@@ -132,13 +144,37 @@ def test_accumulation_gives_the_whole_batchs_step(creatures, tmp_path):
 def test_tensorboard_gets_the_losses(creatures, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    assert pinet("train", creatures, "--model", TINY, "--img-size", SIZE, "--epochs", 2, "--output", tmp_path / "run", "--log-with", "tensorboard").code == 0
+    assert (
+        pinet(
+            "train",
+            creatures,
+            "--model",
+            TINY,
+            "--img-size",
+            SIZE,
+            "--epochs",
+            2,
+            "--output",
+            tmp_path / "run",
+            "--log-with",
+            "tensorboard",
+        ).code
+        == 0
+    )
     assert len(EventAccumulator(str(tmp_path / "run/logs")).Reload().Scalars("loss/feature")) == 2
 
 
 @pytest.mark.parametrize(
     "change",
-    [{"epochs": 0}, {"epochs": 1.5}, {"uncertainty": 2}, {"lr_neck": float("nan")}, {"head": "x"}, {"neck": "sigmoid"}, {"epoch": 1}],
+    [
+        {"epochs": 0},
+        {"epochs": 1.5},
+        {"uncertainty": 2},
+        {"lr_neck": float("nan")},
+        {"head": "x"},
+        {"neck": "sigmoid"},
+        {"epoch": 1},
+    ],
 )
 def test_recipes_are_validated(change):
     with pytest.raises(PinetError):

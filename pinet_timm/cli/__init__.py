@@ -14,7 +14,19 @@ from pinet_timm import __version__
 from pinet_timm.cli.options import is_first_process
 from pinet_timm.errors import PinetError
 
-COMMANDS = ("demo", "train", "evaluate", "predict", "explain", "prototypes", "prune", "rate", "refine", "push", "export")
+COMMANDS = (
+    "demo",
+    "train",
+    "evaluate",
+    "predict",
+    "explain",
+    "prototypes",
+    "prune",
+    "rate",
+    "refine",
+    "push",
+    "export",
+)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -12,11 +12,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser)
     options.add_ensemble(parser)
-    parser.add_argument("--json", metavar="FILE", type=Path, help="also write every figure here, by class and by sigma too")
-    parser.add_argument("--sigmas", metavar="S", type=float, nargs="+", default=[0.2], help="noise levels (default: 0.2)")
+    parser.add_argument(
+        "--json", metavar="FILE", type=Path, help="also write every figure here, by class and by sigma too"
+    )
+    parser.add_argument(
+        "--sigmas", metavar="S", type=float, nargs="+", default=[0.2], help="noise levels (default: 0.2)"
+    )
     parser.add_argument("--quick", action="store_true", help="leave out JPEG, blur, brightness and faithfulness")
     parser.add_argument("--uncertain", action="store_true", help="use the uncertain prototypes on the real photos")
-    parser.add_argument("--unseen", action="store_true", help="vouch that a Hub model never trained on this unsplit data")
+    parser.add_argument(
+        "--unseen", action="store_true", help="vouch that a Hub model never trained on this unsplit data"
+    )
     parser.add_argument("--update-card", action="store_true", help="put the figures into the model's config and card")
     options.add_already_cropped(parser)
     options.add_precision(parser, "fp32")
@@ -26,8 +32,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     if args.update_card and (args.others or args.uncertain or args.sigmas[0] != 0.2):
-        raise pinet_timm.PinetError("A card holds one model's usual figures: leave out --with, --uncertain and --sigmas.")
-    names = ("others", "sigmas", "quick", "uncertain", "unseen", "already_cropped", "precision", "seed", "skip_unreadable")
+        raise pinet_timm.PinetError(
+            "A card holds one model's usual figures: leave out --with, --uncertain and --sigmas."
+        )
+    names = (
+        "others",
+        "sigmas",
+        "quick",
+        "uncertain",
+        "unseen",
+        "already_cropped",
+        "precision",
+        "seed",
+        "skip_unreadable",
+    )
     data = options.data_of(args)
     results = pinet_timm.evaluate(args.model, data, **{name: getattr(args, name) for name in names})
     options.say_figures(results)

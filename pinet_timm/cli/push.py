@@ -10,7 +10,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     parser.add_argument("repo", metavar="ORG/NAME")
     parser.add_argument("--public", action="store_true", help="the repo is private otherwise")
-    parser.add_argument("--with-patches", action="store_true", help="also send the training photos that prototypes came from")
+    parser.add_argument(
+        "--with-patches", action="store_true", help="also send the training photos that prototypes came from"
+    )
 
 
 def run(args: Namespace) -> None:

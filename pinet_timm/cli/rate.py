@@ -10,7 +10,9 @@ from pinet_timm.cli import options
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser)
-    parser.add_argument("--ratings", metavar="FILE", type=Path, required=True, help="the CSV file to start or go on with")
+    parser.add_argument(
+        "--ratings", metavar="FILE", type=Path, required=True, help="the CSV file to start or go on with"
+    )
     parser.add_argument("--count", metavar="N", type=int, default=200, help="ratings to ask for (default: %(default)s)")
     parser.add_argument("--rater", metavar="NAME", default="", help="recorded with each rating")
     parser.add_argument("--port", metavar="N", type=int, default=0, help="default: any free one")

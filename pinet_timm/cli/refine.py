@@ -11,7 +11,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser)
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--ratings", metavar="FILE", type=Path, nargs="+", action="extend", help="one or more raters' files")
+    source.add_argument(
+        "--ratings", metavar="FILE", type=Path, nargs="+", action="extend", help="one or more raters' files"
+    )
     source.add_argument("--reward", metavar="FILE", type=Path, help="an earlier refinement's reward.safetensors")
     options.add_output(parser, model=True)
     parser.add_argument("--no-retrain", action="store_true", help="stop before retraining (R2)")

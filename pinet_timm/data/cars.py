@@ -14,7 +14,9 @@ _ANNOTATIONS = {"train": "cars_train_annos.mat", "test": "cars_test_annos_withla
 
 
 def _find(root: Path, name: str) -> Path | None:
-    return next((path for folder in ("", "devkit", "car_devkit/devkit") if (path := root / folder / name).is_file()), None)
+    return next(
+        (path for folder in ("", "devkit", "car_devkit/devkit") if (path := root / folder / name).is_file()), None
+    )
 
 
 def is_cars(root: Path) -> bool:

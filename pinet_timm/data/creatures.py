@@ -39,8 +39,9 @@ class _Pen:
         )
 
     def shape(self, colour: Any, *corners: tuple[float, float]) -> None:
-        for target, fill in zip(self.targets, (tuple(colour), 255)):
-            target.polygon([self.place(*corner) for corner in corners], fill=fill)
+        outline = [self.place(*corner) for corner in corners]
+        self.targets[0].polygon(outline, fill=tuple(colour))
+        self.targets[1].polygon(outline, fill=255)
 
     def oval(self, colour: Any, x: float, y: float, long: float, short: float, angle: float = 0) -> None:
         turns = np.linspace(0, 2 * math.pi, 40)
@@ -111,11 +112,14 @@ def draw_creatures(folder: Path, train: int = 24, test: int = 10, size: int = 22
             parts = np.array(_creature(pen, kind, random)) * size / _CANVAS
             file = f"{name}/{index:03}.png"
             mask = pen.mask.resize((size, size), Image.Resampling.BOX)
-            for kept, image in (("images", picture.resize((size, size), Image.Resampling.LANCZOS)), ("segmentations", mask)):
+            for kept, image in (
+                ("images", picture.resize((size, size), Image.Resampling.LANCZOS)),
+                ("segmentations", mask),
+            ):
                 (folder / kept / name).mkdir(parents=True, exist_ok=True)
                 image.save(folder / kept / file, compress_level=1)
             x0, y0, x1, y1 = mask.getbbox() or (0, 0, size, size)
-            lines = {
+            lines: dict[str, list[Any]] = {
                 "images": [file],
                 "image_class_labels": [label],
                 "train_test_split": [int(index < train)],

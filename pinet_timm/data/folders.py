@@ -112,7 +112,7 @@ def _from_table(
     here = PurePosixPath(tidy(table.parent.relative_to(root).as_posix()))
     below = [name for name in files if name.is_relative_to(here)]
     finder = NameFinder([str(name.relative_to(here)) for name in below])
-    columns = {"image": IMAGE_COLUMN, "label": LABEL_COLUMN}
+    columns: dict[str, tuple[str, ...]] = {"image": IMAGE_COLUMN, "label": LABEL_COLUMN}
     if group_by and group_by != "folder":
         columns[column_key(group_by)] = (column_key(group_by),)
     photos: dict[int, Photo] = {}

@@ -10,7 +10,7 @@ from PIL import Image
 from pinet_timm.data.decoding import UnreadablePhoto, from_image
 from pinet_timm.data.folders import NameFinder, list_images
 from pinet_timm.data.loader import ahead
-from pinet_timm.data.photos import Photo
+from pinet_timm.data.photos import Box, Photo
 from pinet_timm.data.tables import IMAGE_COLUMN, read_table
 from pinet_timm.errors import PinetError
 
@@ -47,7 +47,7 @@ def _with_boxes(photos: list[Photo], table: Path) -> list[Photo]:
     names = [str(photo.source.absolute()) if isinstance(photo.source, Path) else photo.name for photo in photos]
     unique = list(dict.fromkeys(names))
     finder = NameFinder(unique)
-    found = {}
+    found: dict[str, Box] = {}
     for row in read_table(table, {"image": IMAGE_COLUMN, **_CORNERS}):
         x0, y0, x1, y1 = map(row.number, _CORNERS)
         if x1 - x0 < 1 or y1 - y0 < 1:

@@ -5,7 +5,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from pinet_timm.data.audit import Print, kin
@@ -36,6 +36,9 @@ class SplitRecord:
     @property
     def seen(self) -> set[str]:
         return {*self.train, *self.val, *self.other_seen}
+
+    def also_seen(self, digests: set[str]) -> "SplitRecord":
+        return replace(self, other_seen=sorted({*self.other_seen, *digests} - {*self.train, *self.val}))
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)), "utf-8")
@@ -79,10 +82,12 @@ def make_splits(data: Data, prints: dict[Photo, Print], seed: int, earlier: Spli
     used = {prints[photo].pixels for photo in train + val}
     seen = earlier.seen | {photo.digest for photo, mark in prints.items() if mark.pixels in used}
     if leaked := [photo.name for photo in test if photo.digest in seen]:
-        logger.warning("%d test photos are also training photos, and will not be scored: %s", len(leaked), listing(leaked))
+        logger.warning(
+            "%d test photos are also training photos, and will not be scored: %s", len(leaked), listing(leaked)
+        )
     test = [photo for photo in test if photo.digest not in seen]
-    digests = [[photo.digest for photo in photos] for photos in (train, val, test)]
-    return Splits(train, val, test, SplitRecord(*digests, sorted(seen - {*digests[0], *digests[1]})))
+    record = SplitRecord(*([photo.digest for photo in photos] for photos in (train, val, test)))
+    return Splits(train, val, test, record.also_seen(seen))
 
 
 def _without_copies(photos: list[Photo], prints: dict[Photo, Print]) -> list[Photo]:
@@ -124,7 +129,9 @@ def _hold_out(
         adds = Counter(photo.label for photo in family)
         # A large family is worth overshooting for, as long as the class has nothing else and keeps the larger part.
         closer = sum(abs(want[c] - taken[c]) - abs(want[c] - taken[c] - n) for c, n in adds.items()) > 0
-        needed = all(want[c] and not taken[c] and 2 * n <= left[c] for c, n in adds.items()) and keep == MIN_CLASS_PHOTOS
+        needed = (
+            all(want[c] and not taken[c] and 2 * n <= left[c] for c, n in adds.items()) and keep == MIN_CLASS_PHOTOS
+        )
         spare = all(left[label] - count >= keep for label, count in adds.items())
         if (closer or needed) and spare and not any(photo.digest in never for photo in family):
             held += family

@@ -90,7 +90,9 @@ def evaluate(
         scanner.model.use_uncertain_prototypes(uncertain or before)
         try:
             observed.append(observe(scanner, photos, views, seed))
-            figures.append(explanation_figures(observed[-1]) | ({} if quick else _named(faithfulness(scanner, photos, seed))))
+            figures.append(
+                explanation_figures(observed[-1]) | ({} if quick else _named(faithfulness(scanner, photos, seed)))
+            )
         finally:
             scanner.model.uses_uncertain = before
 
@@ -172,7 +174,9 @@ def explanation_figures(seen: Observed) -> dict[tuple[str, View], float]:
         for view in changes:
             table["stability", view] = metrics.stability(hits["clean"], hits[view], labels, present)
         on_part = hits["clean"].any(2)
-        table |= _named({"on_part": metrics.percent(on_part[present]), "distinct": metrics.distinct(clean, on_part & present)})
+        table |= _named(
+            {"on_part": metrics.percent(on_part[present]), "distinct": metrics.distinct(clean, on_part & present)}
+        )
     for view in changes:
         stayed = metrics.stays_put(clean, seen.points[view])
         table["peak_stability", view] = metrics.mean_over_prototypes(stayed, labels, present)
@@ -180,5 +184,7 @@ def explanation_figures(seen: Observed) -> dict[tuple[str, View], float]:
         table["distinctiveness", "clean"] = spread
     masked = seen.on_object[present & ~seen.on_object[..., 0].isnan()]
     if len(masked):
-        table |= _named({"activation_precision": metrics.percent(masked[:, 0]), "on_object": metrics.percent(masked[:, 1])})
+        table |= _named(
+            {"activation_precision": metrics.percent(masked[:, 0]), "on_object": metrics.percent(masked[:, 1])}
+        )
     return table

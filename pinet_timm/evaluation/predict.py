@@ -19,7 +19,7 @@ from pinet_timm.prototypes.scan import Scanner
 
 # bf16 moves a logit by a few hundredths and a match by under a hundredth. Photos for which that could show
 # are run again in float32.
-_CLEAR_PROBABILITY, _CLEAR_MATCH = 0.8, 0.02
+_CLEAR_PROBABILITY, _CLEAR_MATCH = 0.95, 0.02
 
 
 @dataclass

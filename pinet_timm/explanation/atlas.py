@@ -59,7 +59,9 @@ def atlas(model: ModelLike, data: Any, output: str | Path, *, overwrite: bool = 
         classes.append({"label": name, "prototypes": prototypes, "own": own, "photo": (new or known or photos)[0]})
     _add_comparisons(scanner, classes, album)
     about = pages.about_model(model, album.patches)
-    pages.write_text(page, pages.render("atlas", "Prototypes", {"model": about, "classes": classes, "pictures": album.pictures}))
+    pages.write_text(
+        page, pages.render("atlas", "Prototypes", {"model": about, "classes": classes, "pictures": album.pictures})
+    )
     return page
 
 
@@ -107,4 +109,6 @@ def _add_comparisons(scanner: Scanner, classes: list[dict[str, Any]], album: pag
             if z_hat is not None:
                 r = highest_peak(maps["clean"])
                 rows = [self_similarity(features[one], r).view(z.shape[2:]) for features in (z, z_hat)]
-                kind["imagined"] = {name: spot(peaks(rows[0][None])[0], one_row) for name, one_row in zip(("real", "empty"), rows)}
+                kind["imagined"] = {
+                    name: spot(peaks(rows[0][None])[0], one_row) for name, one_row in zip(("real", "empty"), rows)
+                }

@@ -114,8 +114,8 @@ class Explanation(Case):
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and script apart from the notebook's.
-        style = "width:100%;height:760px;border:0"
-        return f'<iframe title="Explanation" sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html())}"></iframe>'
+        frame = 'title="Explanation" sandbox="allow-scripts" style="width:100%;height:760px;border:0"'
+        return f'<iframe {frame} srcdoc="{escape(self.html())}"></iframe>'
 
 
 def explain(model: ModelLike, image: ImageLike, box: Box | None = None, already_cropped: bool = False) -> Explanation:

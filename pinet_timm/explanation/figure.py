@@ -25,7 +25,9 @@ def _font(size: int) -> Any:
 
 def _fitted(image: Image.Image) -> Image.Image:
     scale = _TILE / max(image.size)
-    return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), Image.Resampling.LANCZOS)
+    return image.resize(
+        (max(1, round(image.width * scale)), max(1, round(image.height * scale))), Image.Resampling.LANCZOS
+    )
 
 
 def _marked(image: Image.Image, point: list[int]) -> Image.Image:
@@ -41,7 +43,11 @@ def _marked(image: Image.Image, point: list[int]) -> Image.Image:
 def draw_figure(explanation: Explanation, rows: int) -> Image.Image:
     shown, patches = explanation.evidence[: max(1, min(rows, ROWS))], explanation.patches
     photo = _fitted(explanation.picture)
-    strips = {"This part of\nthe photo": [_marked(with_heat(photo, explanation.maps[p.prototype]), frame_point(explanation, p.peak)) for p in shown]}
+    strips = {
+        "This part of\nthe photo": [
+            _marked(with_heat(photo, explanation.maps[p.prototype]), frame_point(explanation, p.peak)) for p in shown
+        ]
+    }
     if patches:
         sources = [patches.sources[piece.prototype] for piece in shown]
         strips["looks like\nthis training\npatch"] = [
@@ -67,7 +73,10 @@ def draw_figure(explanation: Explanation, rows: int) -> Image.Image:
     for x, piece in zip(columns, shown):
         pen.text((x, y), f"{piece.similarity:.2f} × {piece.weight:.2f} = {piece.contribution:.2f}", _INK, small)
         pen.rectangle((x, y + 46, x + _TILE, y + 60), _TRACK)
-        pen.rectangle((x, y + 46, x + _TILE * abs(piece.contribution) / largest, y + 60), _BAR if piece.contribution > 0 else _GREY)
+        pen.rectangle(
+            (x, y + 46, x + _TILE * abs(piece.contribution) / largest, y + 60),
+            _BAR if piece.contribution > 0 else _GREY,
+        )
         pen.text((x, y + 68), f"stays put under noise: {piece.stability:.0%}", _GREY, small)
     total = sum(piece.contribution for piece in shown)
     others = len(explanation.evidence) - len(shown)

@@ -1,8 +1,8 @@
 """Explanations of any number of photos, as one page and one JSON file."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,9 @@ def explain_all(
     pages.check_page_folder(output, overwrite, _PAGE, _DATA, *[_FIGURES] * figures)
     photos = gather_photos(images, boxes)
     if len(photos) > MAX_PHOTOS:
-        raise PinetError(f"One page holds up to {MAX_PHOTOS} photos, and these are {len(photos)}. Explain them in parts.")
+        raise PinetError(
+            f"One page holds up to {MAX_PHOTOS} photos, and these are {len(photos)}. Explain them in parts."
+        )
     records: list[str] = []
 
     def recorded(stream: Iterable[Explanation]) -> Iterator[Explanation]:
@@ -57,7 +59,8 @@ def explain_all(
 
 
 def explanation_page(stream: Iterable[Explanation]) -> str:
-    album, sources, photos, about = pages.Album(None), {}, [], {}
+    album, photos, about = pages.Album(None), [], {}
+    sources: dict[int, Any] = {}
     for number, explanation in enumerate(stream):
         album.patches, about = explanation.patches, pages.about_model(explanation.model, explanation.patches)
         for prototype in explanation.maps.keys() - sources.keys():
@@ -93,12 +96,19 @@ def _case(explanation: Explanation, case: Case) -> dict[str, Any]:
         }
         for piece in case.evidence[:ROWS]
     ]
-    return {"label": case.label, "logit": case.logit, "probability": case.probability, "rows": rows, "count": len(case.evidence)}
+    return {
+        "label": case.label,
+        "logit": case.logit,
+        "probability": case.probability,
+        "rows": rows,
+        "count": len(case.evidence),
+    }
 
 
 def _shorten_names(photos: list[dict[str, Any]]) -> None:
     """A page gets handed on, so it leaves out the folders that all of its photos lie in."""
     paths = [Path(photo["name"]).parts for photo in photos]
-    shared = len(os.path.commonprefix([parts[:-1] for parts in paths]))
+    folders = zip(*(parts[:-1] for parts in paths))
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
     for photo, parts in zip(photos, paths):
         photo["name"] = "/".join(parts[shared:])

@@ -31,7 +31,9 @@ _HUB_LICENCES |= {"cc-by-4.0", "cc-by-sa-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0"
 
 def _plain(value: Any) -> str:
     """Users' names as text, never as Markdown or HTML."""
-    return re.sub(r"[\\`*\[\]<>|&#~$!{}]|(?<!\w)_|_(?!\w)", lambda mark: f"&#{ord(mark[0])};", " ".join(str(value).split()))
+    return re.sub(
+        r"[\\`*\[\]<>|&#~$!{}]|(?<!\w)_|_(?!\w)", lambda mark: f"&#{ord(mark[0])};", " ".join(str(value).split())
+    )
 
 
 def model_card(model: PrototypeNet, repo_id: str | None = None) -> str:
@@ -49,7 +51,15 @@ def model_card(model: PrototypeNet, repo_id: str | None = None) -> str:
         license_name=None if licence in _HUB_LICENCES else re.sub(r"[^a-z0-9.-]+", "-", licence),
         model_name=name if results else None,
         eval_results=[
-            EvalResult("image-classification", data_name, data_name, key, value, metric_name=_METRICS[key], dataset_split="test")
+            EvalResult(
+                "image-classification",
+                data_name,
+                data_name,
+                key,
+                value,
+                metric_name=_METRICS[key],
+                dataset_split="test",
+            )
             for key, value in results.items()
         ]
         or None,

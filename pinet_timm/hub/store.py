@@ -39,7 +39,9 @@ def downloading(name: str) -> Iterator[None]:
     try:
         yield
     except LocalEntryNotFoundError as error:
-        raise PinetError(f"Could not download {name}. Check your connection to huggingface.co, and try again.") from error
+        raise PinetError(
+            f"Could not download {name}. Check your connection to huggingface.co, and try again."
+        ) from error
     except (HfHubHTTPError, EntryNotFoundError) as error:
         raise PinetError(
             f"Found neither a folder nor a Hub model {name}. Check the name; for a private model, run `hf auth login`."
@@ -138,7 +140,9 @@ def write_model(
         if split:
             split.save(stage / SPLIT)
         for name, content in (extras or {}).items():
-            (stage / name).write_bytes(content if isinstance(content, bytes) else json.dumps(content, indent=1).encode())
+            (stage / name).write_bytes(
+                content if isinstance(content, bytes) else json.dumps(content, indent=1).encode()
+            )
         for file in filter(Path.is_file, stage.rglob("*")):
             with file.open("rb+") as handle:
                 os.fsync(handle.fileno())

@@ -47,6 +47,7 @@ class PrototypeNet(nn.Module):
 
     pretrained_cfg: dict[str, Any]
     backbone_args: dict[str, Any]
+    feature_info: list[dict[str, Any]]
     head: Any
 
     def __init__(
@@ -73,9 +74,7 @@ class PrototypeNet(nn.Module):
         self.head_kind, self.neck_kind, self.guidance = head, neck, guidance
         self.in_chans, self.img_size = in_chans, tuple(to_2tuple(img_size))
         self.num_features = self.head_hidden_size = prototype_dim or (256 if fused else 64 if head == "pinet" else 128)
-        self.feature_info = [
-            level | {"module": f"backbone.{level['module']}"} for level in backbones.levels(backbone)
-        ]
+        self.feature_info = [level | {"module": f"backbone.{level['module']}"} for level in backbones.levels(backbone)]
         self.levels = list(levels or (backbones.landmark_levels(backbone) if fused else [len(self.feature_info) - 1]))
         self.final_norm = backbones.quirk_of(backbone.pretrained_cfg["architecture"]).norm
         self.uses_uncertain = False
@@ -95,7 +94,9 @@ class PrototypeNet(nn.Module):
     def _new_head(self, num_classes: int, per_class: int | Sequence[int], global_pool: str) -> None:
         counts = [per_class] * num_classes if isinstance(per_class, int) else list(per_class)
         if len(counts) != num_classes or min(counts, default=1) < 1:
-            raise PinetError(f"prototypes_per_class must be a positive count, or one for each of {num_classes} classes.")
+            raise PinetError(
+                f"prototypes_per_class must be a positive count, or one for each of {num_classes} classes."
+            )
         if global_pool not in ("max", ""):
             raise PinetError(f"A prototype's score is its peak, so global_pool is 'max' or '', not {global_pool!r}.")
         self.num_classes, self.global_pool = num_classes, global_pool

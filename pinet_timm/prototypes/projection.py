@@ -34,7 +34,9 @@ def _nearest_patches(scanner: Scanner, photos: Sequence[Photo], bank: Tensor, na
     """Origins within `photos` that are all different and, in sum, nearest to `bank`."""
     from scipy.optimize import linear_sum_assignment
 
-    distances = torch.cat([scanner.model.head.distance(z, bank).cpu() for _, z in scanner.features(photos)] or [bank[:0]])
+    distances = torch.cat(
+        [scanner.model.head.distance(z, bank).cpu() for _, z in scanner.features(photos)] or [bank[:0]]
+    )
     if distances.numel() < len(bank) ** 2:
         raise PinetError(f"{name!r} has too few patches for {len(bank)} prototypes. Use fewer, or more photos.")
     flat = distances.transpose(0, 1).flatten(1)

@@ -14,7 +14,7 @@ from pinet_timm.training.recipes import Recipe
 
 _SAMPLE = 96
 _RIDGE = 0.3
-_TIED_AT_MOST = 0.25
+_TIED_AT_MOST = 0.4
 
 
 @torch.no_grad()
@@ -33,9 +33,7 @@ def fit_features(scanner: Scanner, photos: Sequence[Photo], recipe: Recipe, seed
     noisy = maps_of([add_noise(x, recipe.noise_sigma, generator) for x in batches])
     model.neck.centre.copy_(torch.cat([level.mean((0, 2, 3)) for level in clean]))
     signal, disturbed = (as_patches(model.neck.unmixed(maps)) for maps in (clean, noisy))
-    *earlier, last = signal.split(model.neck.channels, 2)
-    useful = [torch.full(level.shape[2:], _tied_to_place(level) < _TIED_AT_MOST) for level in earlier]
-    columns = torch.cat([*useful, torch.full(last.shape[2:], True)]).to(signal.device)
+    columns = _useful_channels(scanner, batches[0], clean, generator).to(signal.device)
     signal, disturbed = (rows.flatten(0, 1)[:, columns] for rows in (signal, disturbed))
     directions = quiet_directions(signal, disturbed - signal, model.num_features)
     model.neck.mix.weight.zero_()[: len(directions), columns] = directions
@@ -43,11 +41,27 @@ def fit_features(scanner: Scanner, photos: Sequence[Photo], recipe: Recipe, seed
     return model.fuse(clean)
 
 
-def _tied_to_place(patches: Tensor) -> float:
-    """The share of the variation in `patches` (photos, cells, channels) that position alone explains.
+def _useful_channels(scanner: Scanner, x: Tensor, maps: list[Tensor], generator: torch.Generator) -> Tensor:
+    """(all channels,): false for earlier levels that add no finer grid, and are mostly a map of positions.
 
-    Some transformers' middle layers are mostly a map of positions, and their landmarks would be fixed places.
+    Some transformers' middle layers are, and their landmarks would be fixed places.
     """
+    neck = scanner.model.neck
+    # Rolled, or subjects that are always framed alike would look like a fault of the backbone.
+    shifts = torch.randint(max(x.shape[2:]), (len(x), 2), generator=generator).tolist()
+    rolled = torch.stack([one.roll(shift, (1, 2)) for one, shift in zip(x, shifts)])
+    levels = as_patches(neck.unmixed([level.float() for level in scanner.backbone_maps(rolled)])).split(
+        neck.channels, 2
+    )
+    useful = [
+        level is levels[-1] or grid.shape[2:] != maps[-1].shape[2:] or _tied_to_place(level) < _TIED_AT_MOST
+        for level, grid in zip(levels, maps)
+    ]
+    return torch.tensor(useful).repeat_interleave(torch.tensor(neck.channels))
+
+
+def _tied_to_place(patches: Tensor) -> float:
+    """The share of the variation in `patches` (photos, cells, channels) that position alone explains."""
     explained = float(patches.mean(0).square().mean() / patches.square().mean().clamp(min=1e-30))
     return explained - 1 / len(patches)  # what the mean of so few photos keeps by chance
 

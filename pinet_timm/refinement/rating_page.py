@@ -22,8 +22,8 @@ from pinet_timm.hub.store import ModelLike, load_model, split_record
 from pinet_timm.models.geometry import peaks
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement.ratings import RUBRIC, Rating, RatingsFile
-from pinet_timm.training.losses import highlight
 from pinet_timm.refinement.selection import Pair, informative_pairs
+from pinet_timm.training.losses import highlight
 
 logger = logging.getLogger(__name__)
 
@@ -98,7 +98,9 @@ def create_app(desk: Desk) -> Flask:
         if not secrets.compare_digest(request.headers.get("X-Token", "").encode(), token.encode()):
             abort(403)
         body = request.get_json()
-        if not isinstance(body, dict) or (body.get("action") == "rate" and str(body.get("rating")) not in map(str, RUBRIC)):
+        if not isinstance(body, dict) or (
+            body.get("action") == "rate" and str(body.get("rating")) not in map(str, RUBRIC)
+        ):
             abort(400)
         with lock:
             try:

@@ -44,7 +44,9 @@ def read_ratings(paths: Sequence[Path], model: PrototypeNet, photos: Sequence[Ph
 
     def parse(row: Row) -> Rating:
         if row.cells.get("model", "").lower() not in ("", key):
-            raise row.error(f"this rating is for another model ({row.cells['model']}; this one is {key}). Rate this one anew.")
+            raise row.error(
+                f"this rating is for another model ({row.cells['model']}; this one is {key}). Rate this one anew."
+            )
         index, prototype, rating = finder.find(row.cells["image"]), row.number("prototype"), row.number("rating")
         if index is None:
             raise row.error(f"{row.cells['image']!r} is not one of the model's training photos.")
@@ -75,7 +77,10 @@ class RatingsFile:
 
     def add(self, ratings: Sequence[Rating]) -> None:
         with self._rows() as rows:
-            rows += [dict(zip(_COLUMNS, map(str, (r.photo.name, r.prototype, r.rating, r.rater, self._key)))) for r in ratings]
+            rows += [
+                dict(zip(_COLUMNS, map(str, (r.photo.name, r.prototype, r.rating, r.rater, self._key))))
+                for r in ratings
+            ]
 
     def take_back(self, rater: str) -> None:
         """Remove the last rating by `rater`."""

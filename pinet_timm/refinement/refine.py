@@ -100,7 +100,10 @@ def refine(
     model.record.results = {}
     calibrate(scanner, held_out)
     if split:
-        split = replace(split, other_seen=sorted({*split.other_seen, *(p.digest for p in train + held_out)} - {*split.train, *split.val}))
+        split = replace(
+            split,
+            other_seen=sorted({*split.other_seen, *(p.digest for p in train + held_out)} - {*split.train, *split.val}),
+        )
     page = stages.page(scanner, report, actions).encode()
     with store.working_in(output):
         extras = {store.REWARD: judge.to_bytes(), store.REPORT: page, store.REPORT_DATA: report}
@@ -137,13 +140,17 @@ def fit_reward(
     scanner: Scanner, photos: Sequence[Photo], ratings: Sequence[Rating], seed: int
 ) -> tuple[RewardModel, dict[str, Any]]:
     if not FEWEST_RATINGS <= len(ratings) <= MOST_RATINGS:
-        raise PinetError(f"Refinement takes from {FEWEST_RATINGS} to {MOST_RATINGS} ratings, and these are {len(ratings)}.")
+        raise PinetError(
+            f"Refinement takes from {FEWEST_RATINGS} to {MOST_RATINGS} ratings, and these are {len(ratings)}."
+        )
     if len({rating.rating for rating in ratings}) < 2:
         raise PinetError(f"Every rating is {ratings[0].rating}, which says nothing about what to change. Rate more.")
     judge = RewardModel.beside(scanner, photos, seed)
     ratings = sorted(ratings, key=lambda rating: (rating.photo.digest, rating.prototype, rating.rating))
     rated = {photo: index for index, photo in enumerate(dict.fromkeys(rating.photo for rating in ratings))}
-    photo, prototype, values = torch.tensor([(rated[r.photo], r.prototype, r.rating) for r in ratings]).to(scanner.model.device).T
+    photo, prototype, values = (
+        torch.tensor([(rated[r.photo], r.prototype, r.rating) for r in ratings]).to(scanner.model.device).T
+    )
     features, maps = [], []
     for group, pixels in scanner.batches(list(rated), "Reading rated photos"):
         # The encoder's backbone is still the classifier's, so one pass serves both.
@@ -171,6 +178,10 @@ def repair(
         reweighed, moved = reweigh(view, banks[label])
         reselected, replaced = reselect(view, reweighed, runtime.seeded(seed, "reselect", label))
         found.append([result.cpu() for result in (reweighed, moved, reselected, replaced)])
-    reweighed, moved, reselected, replaced = (torch.cat(part).to(scanner.model.device) for part in zip(*runtime.from_all(found)))
-    actions = {index: "reselected" if replaced[index] else "reweighed" for index in (moved | replaced).nonzero()[:, 0].tolist()}
+    reweighed, moved, reselected, replaced = (
+        torch.cat(part).to(scanner.model.device) for part in zip(*runtime.from_all(found))
+    )
+    actions = {
+        index: "reselected" if replaced[index] else "reweighed" for index in (moved | replaced).nonzero()[:, 0].tolist()
+    }
     return {"Reweighed": reweighed, "Reselected": reselected}, actions

@@ -59,6 +59,15 @@ class Stages:
             )
             picture = album.add(photo, partial(thumbnail, scanner, photo))
             action = actions.get(prototype, "kept")
-            changes.append({"prototype": prototype, "label": photo.label, "action": action, "picture": picture, "before": before, "after": after})
+            changes.append(
+                {
+                    "prototype": prototype,
+                    "label": photo.label,
+                    "action": action,
+                    "picture": picture,
+                    "before": before,
+                    "after": after,
+                }
+            )
         data = report | {"name": model.pretrained_cfg["architecture"], "changes": changes, "pictures": album.pictures}
         return pages.render("refine", "Refinement", data)

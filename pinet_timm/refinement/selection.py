@@ -47,7 +47,9 @@ def informative_pairs(scanner: Scanner, photos: Sequence[Photo], seed: int) -> I
             looks.append(F.normalize(weights.flatten(1) @ seen.flatten(1).T, dim=1).cpu())
             pairs += [Pair(photo, int(prototype), one.cpu().clone()) for prototype, one in zip(own, maps)]
     look = torch.cat(looks)
-    return (pairs[index] for index in _far_apart(look @ torch.randn(look.shape[1], _SKETCH, generator=generator), generator))
+    return (
+        pairs[index] for index in _far_apart(look @ torch.randn(look.shape[1], _SKETCH, generator=generator), generator)
+    )
 
 
 def _far_apart(points: Tensor, generator: torch.Generator) -> Iterator[int]:

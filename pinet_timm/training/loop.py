@@ -109,7 +109,9 @@ class Loop:
         order = torch.randperm(len(self.photos), generator=runtime.seeded(self.seed, "order", epoch))
         fewest = 2 * self.accumulate * self.accelerator.num_processes
         return [
-            batch.repeat(math.ceil(fewest / len(batch)))[self.accelerator.process_index :: self.accelerator.num_processes]
+            batch.repeat(math.ceil(fewest / len(batch)))[
+                self.accelerator.process_index :: self.accelerator.num_processes
+            ]
             for batch in order.tensor_split(self.steps_per_epoch)
         ]
 

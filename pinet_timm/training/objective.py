@@ -24,7 +24,9 @@ class Objective(nn.Module):
 
     log_prior: Tensor
 
-    def __init__(self, model: PrototypeNet, recipe: str | Recipe = "default", class_sizes: Tensor | None = None) -> None:
+    def __init__(
+        self, model: PrototypeNet, recipe: str | Recipe = "default", class_sizes: Tensor | None = None
+    ) -> None:
         super().__init__()
         self.model = model
         self.recipe = recipe = get_recipe(recipe)

@@ -24,9 +24,9 @@ class Recipe:
     # The start
     landmarks: bool = _setting(True, "start the prototypes at landmarks, not at random")
     denoise: float = _setting(0.4, "noise level that the input filter is fitted against; 0 leaves it out")
-    grain: float = _setting(0.25, "strength of the fixed grain that is added before that filter")
+    grain: float = _setting(0.15, "strength of the fixed grain that is added before that filter")
     subject_weight: float = _setting(1.0, "how strongly landmarks are drawn to the subject")
-    spacing: float = _setting(0.076, "least mean distance between landmarks, as a share of the image", high=1)
+    spacing: float = _setting(0.072, "least mean distance between landmarks, as a share of the image", high=1)
     diversity: float = _setting(0.0, "how strongly landmarks with overlapping boxes are avoided")
 
     # The schedule
@@ -78,7 +78,9 @@ class Recipe:
                 allowed = f"from {low} to {high}" if high < math.inf else f"at least {low}"
                 raise PinetError(f"{setting.name} must be {allowed}, not {value}.")
         if self.landmarks and (self.head, self.neck) != ("pinet", "fused"):
-            raise PinetError("Landmarks need the pinet head and the fused neck. Choose another recipe, or --no-landmarks.")
+            raise PinetError(
+                "Landmarks need the pinet head and the fused neck. Choose another recipe, or --no-landmarks."
+            )
         if self.head == "protopnet" and self.uncertainty:
             raise PinetError("ProtoPNet's head has no uncertain prototypes, so uncertainty must be 0.")
         if self.head == "pinet" and self.sparsity:

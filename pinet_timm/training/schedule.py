@@ -32,7 +32,12 @@ def phases(recipe: Recipe, steps: int) -> list[Phase]:
         every = max(1, round(steps * recipe.project_every))
         projections |= {step for step in range(every, joint_end, every) if step > warm_end}
     return [
-        Phase("warm-up" if stop <= warm_end else "joint" if stop <= joint_end else "last layer", start, stop, stop in projections)
+        Phase(
+            "warm-up" if stop <= warm_end else "joint" if stop <= joint_end else "last layer",
+            start,
+            stop,
+            stop in projections,
+        )
         for start, stop in pairwise(sorted({0, warm_end, joint_end, steps} | projections))
     ]
 

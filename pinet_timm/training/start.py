@@ -44,7 +44,9 @@ class Start:
     def create(self, classes: list[str], recipe: Recipe, img_size: int | None, pretrained: bool) -> PrototypeNet:
         if img_size is not None and not 32 <= img_size <= 2048:
             raise PinetError(f"--img-size must be from 32 to 2048, not {img_size}.")
-        model = self._adapt(classes, recipe, img_size) if self.trained else self._new(classes, recipe, img_size, pretrained)
+        model = (
+            self._adapt(classes, recipe, img_size) if self.trained else self._new(classes, recipe, img_size, pretrained)
+        )
         if not self.keeps_head:
             model.pretrained_cfg["label_names"] = classes
         try:

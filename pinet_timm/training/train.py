@@ -68,12 +68,16 @@ def train(
     recipe_name = recipe if isinstance(recipe, str) else "custom" if recipe else start.recipe_name
     recipe = get_recipe(recipe or start.recipe_name, **settings)
     if crop not in (None, "none", "box") or accumulate < 1 or (resume and overwrite):
-        raise PinetError("crop is 'box' or 'none', accumulate is 1 or more, and resume and overwrite exclude each other.")
+        raise PinetError(
+            "crop is 'box' or 'none', accumulate is 1 or more, and resume and overwrite exclude each other."
+        )
     store.check_output(output, overwrite or resume, start.folder, "--resume to go on with it, --overwrite")
     data = load_data(data)
     boxed = all(photo.box for photo in data.photos)
     if crop == "box" and not boxed:
-        raise PinetError(f"--crop box needs a box for every photo, as the CUB and Cars layouts have. {data.name} has not.")
+        raise PinetError(
+            f"--crop box needs a box for every photo, as the CUB and Cars layouts have. {data.name} has not."
+        )
     crop = crop or (start.record.crop if boxed else "none")
 
     torch.manual_seed(seed)
