@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 from pinet_timm import get_recipe, runtime
-from pinet_timm.data.audit import audit
 from pinet_timm.data.augment import random_warps, warp
 from pinet_timm.data.loader import Loader, chunks, normalise
 from pinet_timm.data.photos import Data, label_indices
@@ -21,7 +20,7 @@ def linear_accuracy(data: Data, backbone: str, crop: str, seed: int, epochs: int
     """Has the default recipe's split, augmentation and batch size, and trains on its calibration photos too."""
     recipe = get_recipe()
     loader = Loader((224, 224), crop == "box")
-    splits = make_splits(data, audit(data.photos, loader), seed)
+    splits = make_splits(data, loader, seed)
     photos = splits.train + splits.val
     torch.manual_seed(seed)
     size = {"img_size": 224} if timm.get_pretrained_cfg(backbone).fixed_input_size else {}

@@ -6,6 +6,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
+from fake_hub import FakeHub
 from helpers import SIZE, TINY, train_tiny
 from playwright.sync_api import sync_playwright
 
@@ -44,6 +45,13 @@ def runs(creatures, run, tmp_path_factory):
         return folder
 
     return get
+
+
+@pytest.fixture
+def hub(tmp_path):
+    fake = FakeHub(tmp_path / "hf")
+    yield fake
+    fake.server.shutdown()
 
 
 @pytest.fixture(scope="session")

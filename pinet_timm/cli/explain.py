@@ -16,4 +16,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     given = {name: getattr(args, name) for name in ("boxes", "already_cropped", "figures", "overwrite")}
     with options.naming_bad_photos() as on_error:
-        options.say(pinet_timm.explain_all(args.model, args.images, args.output, on_error=on_error, **given))
+        page = pinet_timm.explain_all(args.model, args.images, args.output, on_error=on_error, **given)
+        if page.exists():
+            options.say(page)

@@ -16,7 +16,6 @@ from torch import Tensor
 from pinet_timm.data.decoding import UnreadablePhoto, to_image
 from pinet_timm.data.loader import Loader, ahead
 from pinet_timm.data.photos import Photo
-from pinet_timm.errors import PinetError
 from pinet_timm.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -40,8 +39,8 @@ class Print:
     taken: datetime | None
 
 
-def audit(photos: Sequence[Photo], loader: Loader, skip_unreadable: bool = False) -> dict[Photo, Print]:
-    """The print of each readable photo. Unreadable ones are all named in one error, or one warning."""
+def audit(photos: Sequence[Photo], loader: Loader, skip_unreadable: bool = False) -> tuple[dict[Photo, Print], str]:
+    """The print of each readable photo, and a complaint that names all the others, unless they are to be skipped."""
 
     def examine(photo: Photo) -> Print | UnreadablePhoto:
         try:
@@ -55,11 +54,12 @@ def audit(photos: Sequence[Photo], loader: Loader, skip_unreadable: bool = False
         return Print(hashlib.sha256(image.tobytes()).digest(), F.normalize(edges, dim=0), view.taken)
 
     results = list(progress(ahead(examine, photos), "Checking photos", len(photos)))
+    prints = {photo: result for photo, result in zip(photos, results) if isinstance(result, Print)}
     if bad := [f"\n  {result}" for result in results if isinstance(result, UnreadablePhoto)]:
         if not skip_unreadable:
-            raise PinetError(f"Cannot read {len(bad)} photos. Remove them, or pass --skip-unreadable:{''.join(bad)}")
+            return prints, f"Cannot read {len(bad)} photos. Remove them, or pass --skip-unreadable:{''.join(bad)}"
         logger.warning("Skipping %d unreadable photos:%s", len(bad), "".join(bad))
-    return {photo: result for photo, result in zip(photos, results) if isinstance(result, Print)}
+    return prints, ""
 
 
 def kin(photos: Sequence[Photo], prints: dict[Photo, Print]) -> list[list[Photo]]:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from pinet_timm.data.audit import Print, kin
+from pinet_timm.data.audit import Print, audit, kin
+from pinet_timm.data.loader import Loader
 from pinet_timm.data.photos import Data, Photo
 from pinet_timm.errors import PinetError, listing
 
@@ -56,9 +57,24 @@ class Splits:
     record: SplitRecord
 
 
-def make_splits(data: Data, prints: dict[Photo, Print], seed: int, earlier: SplitRecord | None = None) -> Splits:
-    """Keep the data's own split, and hold out what it lacks. `earlier` is the record of a model being fine-tuned."""
-    earlier = earlier or SplitRecord()
+def make_splits(
+    data: Data, loader: Loader, seed: int, earlier: SplitRecord | None = None, skip_unreadable: bool = False
+) -> Splits:
+    """Keep the data's own split, and hold out what it lacks. One error names all that is wrong with the photos.
+
+    `earlier` is the record of a model being fine-tuned.
+    """
+    prints, complaint = audit(data.photos, loader, skip_unreadable)
+    try:
+        splits = _split(data, prints, seed, earlier or SplitRecord())
+    except PinetError as error:
+        raise PinetError(f"{complaint}\n{error}".strip()) from None
+    if complaint:
+        raise PinetError(complaint)
+    return splits
+
+
+def _split(data: Data, prints: dict[Photo, Print], seed: int, earlier: SplitRecord) -> Splits:
     given = {name: [photo for photo in data.split(name) if photo in prints] for name in ("train", "val", "test", None)}
     train, val, test = given["train"] + given[None], given["val"], given["test"]
     if not train:

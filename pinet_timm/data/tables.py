@@ -10,6 +10,7 @@ from pathlib import Path
 from pinet_timm.errors import PinetError
 
 IMAGE_COLUMN = ("image", "file_name", "filename", "file", "path", "image_path", "filepath", "photo", "img")
+_END = "end"  # a last line of our own, which a quote that is never closed would swallow
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -52,18 +53,20 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[Row]:
     except UnicodeDecodeError as error:
         raise PinetError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
+        reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True, strict=False)
         try:
             lines = [(reader.line_num, [_clean(cell) for cell in cells]) for cells in reader]
         except csv.Error as error:
             raise PinetError(f"{path}, line {reader.line_num}: {error}.") from error
-        for place, (number, cells) in enumerate(lines[:20]):
+        for place, (number, cells) in enumerate(lines[:-1][:20]):
             titles = [column_key(cell) for cell in cells]
             found = {next((title for title in usual if title in titles), None): name for name, usual in columns.items()}
             if None not in found:
                 if twice := [title for title in found if titles.count(str(title)) > 1]:
                     raise PinetError(f"{path}, line {number}: two columns are called {twice[0]}.")
-                return _rows(path, [found.get(title, title) for title in titles], cells, lines[place + 1 :])
+                if lines[-1][1] != [_END]:
+                    raise PinetError(f"{path}, line {lines[-2][0] + 1}: a quotation mark is opened and never closed.")
+                return _rows(path, [found.get(title, title) for title in titles], cells, lines[place + 1 : -1])
     raise PinetError(f"{path} needs a header line with the columns {', '.join(columns)}.")
 
 

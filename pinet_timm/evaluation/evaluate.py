@@ -78,9 +78,10 @@ def evaluate(
     photos = photos_to_score(load_data(data), [split_record(member) for member in members], unseen)
     label_indices(photos, members[0].label_names)
     scanners = [Scanner.for_data(member, photos, precision, already_cropped) for member in members]
-    photos = list(audit(photos, scanners[0].loader, skip_unreadable))
-    if not photos:
-        raise PinetError("None of the test photos can be read.")
+    readable, complaint = audit(photos, scanners[0].loader, skip_unreadable)
+    if complaint or not readable:
+        raise PinetError(complaint or "None of the test photos can be read.")
+    photos = list(readable)
 
     levels = list(dict.fromkeys(map(float, sigmas)))
     views: list[View] = ["clean", *levels, *(() if quick else UNSEEN)]
@@ -128,10 +129,13 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
         x = scanner.inputs(pixels)
         slots = model.head.slots[scanner.labels(group)]
         for view in views:
-            if isinstance(view, float):
-                maps = model.compare(scanner.encode(with_noise(x, group, view, seed)))
+            if view == "clean":
+                z = scanner.clean_features(group, pixels)
+            elif isinstance(view, float):
+                z = scanner.encode(with_noise(x, group, view, seed))
             else:
-                maps = model.compare(scanner.encode(x if view == "clean" else scanner.inputs(changed(pixels, view))))
+                z = scanner.encode(scanner.inputs(changed(pixels, view)))
+            maps = model.compare(z)
             own = maps[torch.arange(len(group))[:, None], slots].cpu()
             points = peaks(own)
             found["logits", view].append(model.head(maps.amax((2, 3))))

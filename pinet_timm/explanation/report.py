@@ -53,8 +53,9 @@ def explain_all(
             yield explanation
 
     page = explanation_page(recorded(explanations(load_model(model), photos, already_cropped, on_error)))
-    pages.write_text(output / _DATA, "[\n" + ",\n".join(records) + "\n]\n")
-    pages.write_text(output / _PAGE, page)
+    if records:
+        pages.write_text(output / _DATA, "[\n" + ",\n".join(records) + "\n]\n")
+        pages.write_text(output / _PAGE, page)
     return output / _PAGE
 
 

@@ -5,14 +5,14 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import timm
 from filelock import FileLock, Timeout
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from timm.models._hub import save_config_for_hf
 
 from pinet_timm import runtime
@@ -20,7 +20,7 @@ from pinet_timm.data.layouts import is_hub_id
 from pinet_timm.data.splits import SplitRecord
 from pinet_timm.errors import PinetError
 from pinet_timm.hub.card import model_card
-from pinet_timm.models.builder import CONFIG, WEIGHTS
+from pinet_timm.models.builder import CONFIG, WEIGHTS, is_saved, saved_file
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.models.registry import PREFIX
 from pinet_timm.prototypes import patches as patch_files
@@ -179,10 +179,18 @@ def save_model(model: PrototypeNet, output: str | Path, overwrite: bool = False)
     """Save a model from a loop of your own as a model folder."""
     output = Path(output)
     check_output(output, overwrite)
+    if not _is_as_saved(model):  # what was measured on other weights is no longer true
+        model.record = replace(model.record, projected=False, familiar_above=None, results={})
     patches = Patches.of(model)
-    model.record.projected = patches is not None
     with working_in(output):
         write_model(model, output, patches, split_record(model))
+
+
+def _is_as_saved(model: PrototypeNet) -> bool:
+    if not is_saved(model.pretrained_cfg):
+        return False
+    saved, now = load_file(saved_file(model.pretrained_cfg, WEIGHTS)), model.state_dict()
+    return saved.keys() == now.keys() and all(value.equal(now[key].cpu()) for key, value in saved.items())
 
 
 def record_results(model: ModelLike, results: dict[str, Any], data_name: str) -> None:

@@ -10,7 +10,7 @@ from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
 from pinet_timm.progress import progress
-from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.prototypes.scan import Scanner, as_patches
 
 
 @torch.no_grad()
@@ -21,29 +21,34 @@ def project(scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
     groups, banks = scanner.by_class(photos), model.head.bank().split(model.head.counts)
     found = []
     for label in progress(runtime.my_share(range(len(groups))), "Projecting"):
-        origins = _nearest_patches(scanner, groups[label], banks[label], model.label_names[label])
+        origins, patches = _nearest_patches(scanner, groups[label], banks[label], model.label_names[label])
         origins[:, 0] = torch.tensor([index_of[groups[label][index]] for index in origins[:, 0]])
-        found.append(origins)
-    origins = runtime.joined(found)
-    model.head.prototypes.weight.copy_(model.head.as_prototypes(patches_at(scanner.exact(), photos, origins)))
+        found.append((origins, patches.cpu()))
+    origins, patches = map(torch.cat, zip(*runtime.from_all(found)))
+    if scanner.precision != "fp32":
+        patches = patches_at(scanner.exact(), photos, origins)
+    model.head.prototypes.weight.copy_(model.head.as_prototypes(patches))
     model.record.projected = True
     return origins
 
 
-def _nearest_patches(scanner: Scanner, photos: Sequence[Photo], bank: Tensor, name: str) -> Tensor:
-    """Origins within `photos` that are all different and, in sum, nearest to `bank`."""
+def _nearest_patches(scanner: Scanner, photos: Sequence[Photo], bank: Tensor, name: str) -> tuple[Tensor, Tensor]:
+    """Origins within `photos` that are all different and, in sum, nearest to `bank`; and z at them."""
     from scipy.optimize import linear_sum_assignment
 
-    distances = torch.cat(
-        [scanner.model.head.distance(z, bank).cpu() for _, z in scanner.features(photos)] or [bank[:0]]
-    )
-    if distances.numel() < len(bank) ** 2:
+    origins, patches, distances = torch.empty(0, 3, dtype=torch.long), bank[:0], bank[:0, :1].expand(0, len(bank))
+    done = 0
+    for group, z in scanner.features(photos):
+        places = torch.cartesian_prod(torch.arange(done, done := done + len(group)), *map(torch.arange, z.shape[2:]))
+        origins, patches = torch.cat([origins, places]), torch.cat([patches, as_patches(z).flatten(0, 1)])
+        distances = torch.cat([distances, as_patches(scanner.model.head.distance(z, bank)).flatten(0, 1)])
+        # No prototype need go further down its list than there are rivals.
+        shortlist = distances.topk(min(len(bank), len(distances)), dim=0, largest=False).indices.unique()
+        origins, patches, distances = origins[shortlist.cpu()], patches[shortlist], distances[shortlist]
+    if len(origins) < len(bank):
         raise PinetError(f"{name!r} has too few patches for {len(bank)} prototypes. Use fewer, or more photos.")
-    flat = distances.transpose(0, 1).flatten(1)
-    # No prototype need go further down its list than there are rivals.
-    shortlist = flat.topk(len(bank), largest=False).indices.unique()
-    taken = shortlist[linear_sum_assignment(flat[:, shortlist].numpy())[1]]
-    return torch.stack(torch.unravel_index(taken, distances[:, 0].shape), 1)
+    taken = linear_sum_assignment(distances.T.cpu().numpy())[1]
+    return origins[taken], patches[taken]
 
 
 def patches_at(scanner: Scanner, photos: Sequence[Photo], origins: Tensor) -> Tensor:

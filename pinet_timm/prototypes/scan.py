@@ -1,17 +1,27 @@
 """The one pass that runs photos through a model for their features."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from pinet_timm import runtime
-from pinet_timm.data.loader import Loader, chunks, normalise
+from pinet_timm.data.loader import CACHE_MB, Loader, chunks, normalise
 from pinet_timm.data.photos import Photo, label_indices
 from pinet_timm.errors import PinetError
+from pinet_timm.models.backbone import landmark_levels
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.progress import progress
+
+
+@dataclass
+class Memo:
+    """Each photo's backbone maps at `levels`, for as many as fit. It holds only while the backbone is unchanged."""
+
+    levels: list[int]
+    room: int = CACHE_MB * 2**20
+    maps: dict[tuple[Photo, str], list[Tensor]] = field(default_factory=dict)
 
 
 @dataclass
@@ -21,6 +31,7 @@ class Scanner:
     model: PrototypeNet
     loader: Loader
     precision: str = "fp32"
+    memo: Memo | None = None
 
     @classmethod
     def for_data(
@@ -42,6 +53,10 @@ class Scanner:
 
     def exact(self) -> "Scanner":
         return replace(self, precision="fp32")
+
+    def remembering(self) -> "Scanner":
+        """One that runs the backbone once on each photo, for this model and for any fused neck on that backbone."""
+        return replace(self, memo=Memo([*{*self.model.levels, *landmark_levels(self.model.backbone)}]))
 
     def labels(self, photos: Sequence[Photo]) -> Tensor:
         return torch.tensor(label_indices(photos, self.model.label_names), dtype=torch.long)
@@ -66,6 +81,24 @@ class Scanner:
         """z for a normalised input."""
         return self.model.fuse(self.backbone_maps(x))
 
+    def clean_maps(self, photos: Sequence[Photo], pixels: Tensor) -> list[Tensor]:
+        """`backbone_maps` for unchanged photos."""
+        if (memo := self.memo) is None:
+            return self.backbone_maps(self.inputs(pixels))
+        keys = [(photo, self.precision) for photo in photos]
+        found = {key: memo.maps[key] for key in keys if key in memo.maps}
+        if new := [index for index, key in enumerate(keys) if key not in found]:
+            maps = self.backbone_maps(self.inputs(pixels[new]), memo.levels)
+            found |= {keys[index]: [level[row : row + 1] for level in maps] for row, index in enumerate(new)}
+            memo.room -= sum(level.nbytes for level in maps)
+            if memo.room >= 0:
+                memo.maps |= found
+        return [torch.cat([found[key][memo.levels.index(level)] for key in keys]) for level in self.model.levels]
+
+    @torch.no_grad()
+    def clean_features(self, photos: Sequence[Photo], pixels: Tensor) -> Tensor:
+        return self.model.fuse(self.clean_maps(photos, pixels))
+
     def batches(self, photos: Sequence[Photo], what: str | None = None) -> Iterator[tuple[Sequence[Photo], Tensor]]:
         """Each batch's photos and uint8 pixels, with a progress bar if `what` names one."""
         groups = chunks(photos, self.batch_size)
@@ -75,7 +108,7 @@ class Scanner:
     def features(self, photos: Sequence[Photo], what: str | None = None) -> Iterator[tuple[Sequence[Photo], Tensor]]:
         """Each batch's photos and z, (batch, channels, h, w)."""
         for group, pixels in self.batches(photos, what):
-            yield group, self.encode(self.inputs(pixels))
+            yield group, self.clean_features(group, pixels)
 
     @torch.no_grad()
     def scores(self, photos: Sequence[Photo], what: str | None = None) -> Tensor:

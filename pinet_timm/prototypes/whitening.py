@@ -1,6 +1,6 @@
 """Fits the denoiser and the fused neck in closed form, so that z keeps what photos vary in and noise does not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -22,15 +22,16 @@ def fit_features(scanner: Scanner, photos: Sequence[Photo], recipe: Recipe, seed
     """Fit on a sample of `photos`. Returns z for that sample, (sample, channels, h, w)."""
     model, generator = scanner.model, runtime.seeded(seed, "features")
     sample = [photos[index] for index in torch.randperm(len(photos), generator=generator)[:_SAMPLE]]
-    batches = [scanner.inputs(pixels) for _, pixels in scanner.batches(sample)]
+    loaded = list(scanner.batches(sample))
+    batches = [scanner.inputs(pixels) for _, pixels in loaded]
     if model.denoiser is not None and recipe.denoise:
         model.denoiser.fit(torch.cat(batches), recipe.denoise**2, recipe.grain, generator)
 
-    def maps_of(inputs: list[Tensor]) -> list[Tensor]:
-        return [torch.cat(level).float() for level in zip(*map(scanner.backbone_maps, inputs))]
+    def joined(maps: Iterable[list[Tensor]]) -> list[Tensor]:
+        return [torch.cat(level).float() for level in zip(*maps)]
 
-    clean = maps_of(batches)
-    noisy = maps_of([add_noise(x, recipe.noise_sigma, generator) for x in batches])
+    clean = joined(scanner.clean_maps(*batch) for batch in loaded)
+    noisy = joined(scanner.backbone_maps(add_noise(x, recipe.noise_sigma, generator)) for x in batches)
     model.neck.centre.copy_(torch.cat([level.mean((0, 2, 3)) for level in clean]))
     signal, disturbed = (as_patches(model.neck.unmixed(maps)) for maps in (clean, noisy))
     columns = _useful_channels(scanner, batches[0], clean, generator).to(signal.device)

@@ -1,15 +1,20 @@
 """Reweighing and reselection, on features that were computed once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pinet_timm import runtime
+from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation.metrics import stays_put
 from pinet_timm.models.geometry import FRAME, cell_centres
 from pinet_timm.models.heads import Head
-from pinet_timm.prototypes.scan import as_patches
+from pinet_timm.progress import progress
+from pinet_timm.prototypes.scan import Scanner, as_patches
+from pinet_timm.refinement.selection import class_sample
 from pinet_timm.training.losses import reward
 
 # Rewards are on the rubric's scale: what is short of a 5 is reweighed, and what is then short of it is reselected.
@@ -37,6 +42,29 @@ class ClassView:
         """(photos, n, 2): the cell of each peak, in the frame."""
         centres = cell_centres(*self.z.shape[2:]).to(self.z) * FRAME
         return centres[self.head.similarity(self.z, bank).flatten(2).argmax(2)]
+
+
+@torch.no_grad()
+def repair(
+    scanner: Scanner, photos: Sequence[Photo], approval: Tensor, seed: int
+) -> tuple[dict[str, Tensor], dict[int, str]]:
+    """The bank of prototypes after each of the two steps, and what was done to which prototype."""
+    head, index_of = scanner.model.head, {photo: index for index, photo in enumerate(photos)}
+    groups, banks = class_sample(scanner, photos), head.bank().detach().split(head.counts)
+    found = []
+    for label in progress(runtime.my_share(range(len(groups))), "Repairing"):
+        z = torch.cat([z for _, z in scanner.features(groups[label])])
+        view = ClassView(head, z, approval[[index_of[photo] for photo in groups[label]]].to(z))
+        reweighed, moved = reweigh(view, banks[label])
+        reselected, replaced = reselect(view, reweighed, runtime.seeded(seed, "reselect", label))
+        found.append([result.cpu() for result in (reweighed, moved, reselected, replaced)])
+    reweighed, moved, reselected, replaced = (
+        torch.cat(part).to(scanner.model.device) for part in zip(*runtime.from_all(found))
+    )
+    actions = {
+        index: "reselected" if replaced[index] else "reweighed" for index in (moved | replaced).nonzero()[:, 0].tolist()
+    }
+    return {"Reweighed": reweighed, "Reselected": reselected}, actions
 
 
 def reweighing_objective(view: ClassView, bank: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,16 +47,17 @@ class RewardModel(nn.Module):
         self.register_buffer("judge", torch.zeros(2 * encoder.num_features + 3, device=encoder.device))
 
     @classmethod
-    def beside(cls, scanner: Scanner, photos: Sequence[Photo], seed: int) -> "RewardModel":
-        """An unfitted one, on a copy of the classifier's backbone."""
+    def beside(cls, scanner: Scanner, photos: Sequence[Photo], seed: int) -> tuple["RewardModel", Scanner]:
+        """An unfitted one on a copy of the classifier's backbone, and a scanner for its encoder."""
         model = scanner.model
         cfg = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
         args = model.backbone_args | {"img_size": model.img_size, "in_chans": model.in_chans, "denoiser": False}
         encoder = _encoder(model.pretrained_cfg["architecture"], args | {"prototype_dim": _CHANNELS}, cfg)
         encoder.backbone.load_state_dict(model.backbone.state_dict())
         encoder.denoiser = copy.deepcopy(model.denoiser)
-        fit_features(Scanner(encoder, scanner.loader, scanner.precision), photos, Recipe(denoise=0), seed)
-        return cls(encoder)
+        own = replace(scanner, model=encoder)
+        fit_features(own, photos, Recipe(denoise=0), seed)
+        return cls(encoder), own
 
     def approval(self, z: Tensor) -> Tensor:
         """(batch, GRID, GRID), from 0 to 1: the reward for a highlight at each place, from the encoder's map."""

@@ -100,7 +100,7 @@ class Objective(nn.Module):
                     own_closeness = _COSINE_SPREAD * F.layer_norm(own_closeness, z.shape[2:], eps=1e-8)
                 parts["anchor"] = losses.anchor(own_closeness, anchors, positions, present)
             if approval is not None:
-                parts["reward"] = 1 - losses.reward(approval, own_maps)[present].mean()
+                parts["reward"] = 1 - (losses.reward(approval, own_maps) * present).sum() / present.sum()
             if aligning:
                 deep = stages[len(model.levels) - 1].float()
                 deep = F.interpolate(deep, z.shape[2:]) if deep.shape[2:] != z.shape[2:] else deep

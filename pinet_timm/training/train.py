@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
+from accelerate.tracking import get_available_trackers
 from torch import Tensor
 
 from pinet_timm import runtime
-from pinet_timm.data.audit import audit
 from pinet_timm.data.layouts import load_data
 from pinet_timm.data.loader import CACHE_MB, Loader
 from pinet_timm.data.splits import Splits, make_splits
-from pinet_timm.errors import PinetError
+from pinet_timm.errors import PinetError, listing
 from pinet_timm.hub import store
 from pinet_timm.models.builder import CONFIG
 from pinet_timm.models.network import PrototypeNet
@@ -71,6 +71,10 @@ def train(
         raise PinetError(
             "crop is 'box' or 'none', accumulate is 1 or more, and resume and overwrite exclude each other."
         )
+    if log_with and log_with not in (trackers := list(map(str, get_available_trackers()))):
+        raise PinetError(f"The tracker {log_with!r} is not installed. Installed: {listing(trackers) or 'none'}.")
+    if not 0 <= seed < 2**63:
+        raise PinetError(f"The seed must be from 0 to 2**63, not {seed}.")
     store.check_output(output, overwrite or resume, start.folder, "--resume to go on with it, --overwrite")
     data = load_data(data)
     boxed = all(photo.box for photo in data.photos)
@@ -84,13 +88,11 @@ def train(
     net = runtime.place(start.create(data.classes, recipe, img_size, pretrained))
     precision = runtime.resolve_precision(precision, net.device)
     scanner = Scanner(net, Loader(net.img_size, crop == "box", cache_mb), precision)
-    splits = make_splits(data, audit(data.photos, scanner.loader, skip_unreadable), seed, start.split)
+    splits = make_splits(data, scanner.loader, seed, start.split, skip_unreadable)
     counts = {name: len(getattr(splits, name)) for name in ("train", "val", "test")}
     logger.info("%d classes: %d photos to train on, %d to calibrate, %d to test.", net.num_classes, *counts.values())
 
     accelerator = Accelerator(log_with=log_with, project_dir=output)
-    if log_with and not accelerator.log_with:
-        raise PinetError(f"The tracker {log_with} is not installed.")
     how = {"seed": seed, "precision": precision, "accumulate": accumulate, "processes": accelerator.num_processes}
     identity = {"data": _data_key(splits), "model": start.key, "pretrained": pretrained, "crop": crop}
     identity |= {"img_size": list(net.img_size), **how, **asdict(recipe)}

@@ -1,0 +1,111 @@
+"""Saved models: in timm, in its neighbours, and as ONNX."""
+
+import json
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import timm
+import torch
+from helpers import SIZE, TINY, pinet, python
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+import pinet_timm
+from pinet_timm import PinetError
+from pinet_timm.data.loader import Loader, normalise
+
+
+def load(folder, **kwargs):
+    return timm.create_model(f"local-dir:{folder}", pretrained=True, **kwargs).eval()
+
+
+def test_every_architecture_and_tag_has_a_twin():
+    names = set(timm.list_models(include_tags=True))
+    plain = {name for name in names if not name.startswith("pinet_")}
+    assert names - plain == {f"pinet_{name}" for name in plain}
+
+
+def test_pretrained_loads_the_backbone_and_says_that_the_head_is_new(caplog):
+    with caplog.at_level(logging.WARNING):
+        model = timm.create_model(f"pinet_{TINY}", pretrained=True, num_classes=3)
+    assert torch.equal(
+        model.backbone.layer1[0].conv1.weight, timm.create_model(TINY, pretrained=True).layer1[0].conv1.weight
+    )
+    assert "head is new" in caplog.text
+
+
+def test_other_classes_keep_the_backbone_and_drop_the_labels(run):
+    old, new = load(run), load(run, num_classes=7)
+    x = torch.randn(1, 3, SIZE, SIZE)
+    assert torch.equal(old.forward_features(x), new.forward_features(x))
+    assert new(x).shape == (1, 7)
+    assert "label_names" not in new.pretrained_cfg
+    assert not new.record.projected
+
+
+def test_a_trained_vit_loads_at_another_size(runs):
+    model = load(runs("vit", "pinet"), img_size=(64, 128))
+    assert model.similarity_maps(torch.randn(1, 3, 64, 128)).shape == (1, 40, 4, 8)
+    assert timm.data.resolve_data_config(model=model)["input_size"] == (3, 64, 128)
+
+
+def test_loading_never_silently_gives_random_or_partial_weights(run, tmp_path):
+    with pytest.warns(UserWarning, match="random weights"):
+        timm.create_model(f"local-dir:{run}")
+    with pytest.raises(PinetError, match="do not fit"):
+        load(run, prototypes_per_class=3)
+    folder = shutil.copytree(run, tmp_path / "run")
+    weights = load_file(run / "model.safetensors")
+    save_file({key: value for key, value in weights.items() if "layer2" not in key}, folder / "model.safetensors")
+    for kwargs in ({}, {"num_classes": 7}):
+        with pytest.raises(PinetError, match="layer2"):
+            load(folder, **kwargs)
+    config = json.loads((run / "config.json").read_text())
+    config["pinet"]["format_version"] += 1
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(PinetError, match="Upgrade"):
+        load(folder)
+
+
+def test_timms_own_transform_and_transformers_pipeline_agree_with_predict(run, creatures):
+    from transformers import pipeline
+
+    files = [photo.source for photo in pinet_timm.load_data(creatures).split("test")]
+    images = [Image.open(file).resize((150, 110)) for file in files]
+    ours, model = pinet_timm.predict(run, images, precision="fp32"), load(run)
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(model=model))
+    probabilities = model(torch.stack([transform(image) for image in images])).softmax(1).amax(1)
+    assert probabilities.tolist() == pytest.approx([one.probability for one in ours], abs=1e-4)
+    theirs = pipeline("image-classification", model=str(run), device="cpu")(images)
+    assert [found[0]["label"] for found in theirs] == [one.label for one in ours]
+
+
+@pytest.mark.parametrize(("backbone", "head"), [("cnn", "pinet"), ("vit", "pinet"), ("cnn", "protopnet")])
+def test_onnxruntime_matches_torch(backbone, head, runs, creatures, tmp_path):
+    folder, file = runs(backbone, head), tmp_path / "model.onnx"
+    assert pinet("export", folder, "--onnx", file).code == 0
+    assert "--overwrite" in pinet("export", folder, "--onnx", file).err
+    assert str(Path(pinet_timm.__file__).parent).encode() not in file.read_bytes()
+    session, model = onnxruntime.InferenceSession(file), load(folder)
+    about = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
+    assert about["label_names"] == model.label_names
+    tests, loader = pinet_timm.load_data(creatures).split("test"), Loader(about["preprocessing"]["input_size"][1:])
+    for pixels in loader.batches([tests[:1], tests[1:4]]):
+        x = normalise(pixels, about["preprocessing"]).contiguous()
+        logits, maps = session.run(["logits", "similarity_maps"], {"image": x.numpy()})
+        tolerance = 1e-4 if head == "pinet" else 1e-2  # ProtoPNet takes the log of a distance near zero
+        np.testing.assert_allclose(logits, model(x).detach(), atol=tolerance)
+        np.testing.assert_allclose(maps, model.similarity_maps(x).detach(), atol=tolerance)
+
+
+def test_imports_are_light_and_work_in_either_order():
+    python(
+        "import sys, pinet_timm.cli; pinet_timm.cli.build_parser(); assert 'torch' not in sys.modules\n"
+        "import timm; assert timm.is_model('pinet_resnet34')\n"
+        "assert not {'accelerate', 'datasets', 'flask', 'pinet_timm.hub'} & sys.modules.keys()"
+    )
+    python("import timm, pinet_timm; timm.create_model('pinet_test_resnet')")

@@ -1,0 +1,122 @@
+import itertools
+import math
+import shutil
+
+import pytest
+import torch
+from helpers import contents, same_weights
+
+import pinet_timm
+from pinet_timm.data.annotations import object_in_frame
+from pinet_timm.models.heads import PINetHead, ProtoPNetHead
+from pinet_timm.prototypes.patches import Patches
+from pinet_timm.prototypes.scan import Scanner, as_patches
+from pinet_timm.refinement.repair import ClassView, reselect, reweighing_objective
+from pinet_timm.refinement.reward import bradley_terry
+from pinet_timm.training.losses import GRID, reward
+
+
+@pytest.fixture(scope="module")
+def refined(run, creatures, tmp_path_factory):
+    folder, before = tmp_path_factory.mktemp("refined"), contents(run)
+    pinet_timm.simulate_ratings(run, creatures, folder / "ratings.csv", 200)
+    report = pinet_timm.refine(run, creatures, folder / "run", folder / "ratings.csv", epochs=8, precision="fp32")
+    assert contents(run) == before
+    return folder, report
+
+
+def test_refinement_moves_the_evidence_onto_the_object(refined, creatures):
+    folder, report = refined
+    before, *_, after = report["stages"].values()
+    assert list(report["stages"]) == ["Before", "Reweighed", "Reselected", "Retrained"]
+    assert report["reward"]["pair_accuracy"] > 85
+    assert after["activation_precision"] > before["activation_precision"] + 10
+    assert after["mean_reward"] > report["stages"]["Reselected"]["mean_reward"] > before["mean_reward"]
+    assert after["accuracy"] >= before["accuracy"]
+    figures = pinet_timm.evaluate(folder / "run", creatures, quick=True)
+    assert figures["activation_precision"] == pytest.approx(after["activation_precision"], abs=0.01)
+
+
+def test_a_refined_models_prototypes_are_its_renewed_patches(refined):
+    model = pinet_timm.load_model(refined[0] / "run")
+    patches, scanner = Patches.of(model), Scanner.for_data(model, [])
+    assert len({(source.file, *source.cell) for source in patches.sources}) == 40
+    for prototype, source in zip(model.bank(), patches.sources):
+        z = scanner.encode(scanner.inputs(pinet_timm.data.decoding.to_tensor(patches.open(source.file))[None]))
+        torch.testing.assert_close(z[0, :, source.cell[0], source.cell[1]], prototype, atol=1e-4, rtol=0)
+
+
+def test_the_reward_depends_on_the_photo(refined, creatures):
+    judge = pinet_timm.RewardModel.load(refined[0] / "run/reward.safetensors")
+    photos = pinet_timm.load_data(creatures).split("test")
+    scanner = Scanner.for_data(judge.encoder, photos)
+    x = scanner.inputs(next(scanner.loader.batches([photos])))
+    assert all(object_in_frame(photo, scanner.loader.region(photo), 12)[6, 6] for photo in photos)
+    middle = torch.zeros(len(x), 1, 12, 12)
+    middle[:, :, 5:8, 5:8] = 1
+    # One map, over the creature and, once that is rolled into the corners, over background.
+    on, off = judge(x, middle), judge(x.roll((48, 48), (2, 3)), middle)
+    assert 0 <= off.min() <= on.max() <= 1
+    assert (on > off).all()
+    assert on.mean() > off.mean() + 0.3
+
+
+def test_annotations_reach_a_refinement_only_as_ratings_and_the_reward_is_reusable(refined, run, creatures, tmp_path):
+    bare = shutil.copytree(creatures, tmp_path / "bare", ignore=shutil.ignore_patterns("parts", "segm*", "bounding*"))
+    pinet_timm.refine(run, bare, tmp_path / "a", refined[0] / "ratings.csv", epochs=8, precision="fp32")
+    assert same_weights(tmp_path / "a", refined[0] / "run")
+    report = pinet_timm.refine(
+        run, creatures, tmp_path / "b", reward=tmp_path / "a/reward.safetensors", retrain=False, precision="fp32"
+    )
+    assert report["stages"]["Reselected"] == pytest.approx(refined[1]["stages"]["Reselected"], abs=0.5)
+    assert (
+        pinet_timm.load_model(tmp_path / "b")
+        .backbone.layer4[0]
+        .conv1.weight.equal(pinet_timm.load_model(run).backbone.layer4[0].conv1.weight)
+    )
+
+
+def test_protopnets_head_is_refined_too(runs, creatures, tmp_path):
+    model = runs("cnn", "protopnet")
+    pinet_timm.simulate_ratings(model, creatures, tmp_path / "ratings.csv", 200)
+    stages = pinet_timm.refine(model, creatures, tmp_path / "run", tmp_path / "ratings.csv", epochs=8)["stages"]
+    assert stages["Retrained"]["activation_precision"] > stages["Before"]["activation_precision"] + 10
+    assert Patches.of(pinet_timm.load_model(tmp_path / "run"))
+
+
+def test_bradley_terry_against_a_plain_loop():
+    rewards, ratings = torch.rand(9, generator=torch.Generator().manual_seed(0)), torch.arange(9) % 4
+    pairs = [(i, j) for i, j in itertools.permutations(range(9), 2) if ratings[i] > ratings[j]]
+    plain = [-math.log(math.exp(rewards[i]) / (math.exp(rewards[i]) + math.exp(rewards[j]))) for i, j in pairs]
+    assert float(bradley_terry(rewards, ratings)) == pytest.approx(sum(plain) / len(plain))
+
+
+def view_of(head, approval=None):
+    torch.manual_seed(0)
+    z = head.as_prototypes(torch.randn(1, 7, 7, 16) + 0.1 * torch.randn(3, 7, 7, 16)).permute(0, 3, 1, 2)
+    return ClassView(head, z, torch.rand(3, GRID, GRID) if approval is None else approval)
+
+
+@pytest.mark.parametrize("head", [PINetHead([2], 16, 1.0), ProtoPNetHead([2], 16)])
+def test_the_reweighing_objective_against_a_plain_loop(head):
+    view, bank = view_of(head), head.bank().detach()
+    for prototype, found in zip(bank, reweighing_objective(view, bank)):
+        plain = 0.0
+        for z, approval in zip(view.z, view.approval):
+            nearest = min(float((patch - prototype).square().sum()) for patch in z.flatten(1).T)
+            plain += float(reward(approval[None], head.similarity(z[None], prototype[None]))) / (100 * nearest + 1)
+        assert float(found) == pytest.approx(plain, rel=1e-3)
+
+
+def test_reselection_takes_unique_patches_and_a_failed_search_keeps_the_old():
+    head, approval = PINetHead([4], 16, 1.0), torch.zeros(3, GRID, GRID)
+    view = view_of(head, approval)
+    bank = as_patches(view.z)[0, [0, 1, 2, 3]]
+    kept, replaced = reselect(view, bank, torch.Generator())
+    assert kept.equal(bank)
+    assert not replaced.any()
+    approval[:, GRID // 2 :] = 1
+    new, replaced = reselect(view, bank, torch.Generator())
+    assert replaced.all()
+    assert (view.rewards(new).mean(0) > view.rewards(bank).mean(0)).all()
+    assert len(view.points(new)[0].unique(dim=0)) == 4
