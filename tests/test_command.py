@@ -1,7 +1,5 @@
 """No mistake ends in a traceback: `pinet()` would raise it here."""
 
-import socket
-
 import pytest
 from helpers import PINET, TINY, pinet, process
 
@@ -51,10 +49,8 @@ def test_a_mistake_gets_advice_and_leaves_nothing_behind(command, advice, run, c
 
 
 def test_no_network_gets_a_line_that_says_so(creatures, tmp_path):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))  # ours, and not listening
-        offline = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path / "hf")}
-        outcome = process(*PINET, "train", creatures, "--output", tmp_path / "run", check=False, **offline)
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hf")}
+    outcome = process(*PINET, "train", creatures, "--output", tmp_path / "run", check=False, **offline)
     assert (outcome.code, "Traceback" in outcome.err) == (1, False)
     assert "Check your connection" in outcome.err.splitlines()[-1]
 

@@ -58,7 +58,7 @@ def read_datasets(
         splits = {"train": splits}
     photos: list[Photo] = []
     classes: dict[str, None] = {}
-    for title, table in splits.items():
+    for title, table in sorted(splits.items(), key=lambda item: split_named(item[0]) != "train"):
         split = split_named(title) if len(splits) > 1 else None
         if split is None and len(splits) > 1:
             logger.warning("Left out the split %r: it is not train, validation or test.", title)

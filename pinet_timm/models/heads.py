@@ -50,6 +50,9 @@ class Head(nn.Module):
 
     def distance(self, z: Tensor, bank: Tensor) -> Tensor:
         """Squared distance of `z` (batch, dim, h, w) to `bank` ([batch,] n, dim), as (batch, n, h, w)."""
+        # Around the prototypes' mean, the terms that cancel are small, and so is the rounding that a log magnifies.
+        centre = self.prototypes.weight.detach().mean(0)
+        z, bank = z - centre[:, None, None], bank - centre
         squares = z.square().sum(1, keepdim=True) + bank.square().sum(-1)[..., None, None]
         return (squares - 2 * _dot(z, bank)).clamp(min=0)
 

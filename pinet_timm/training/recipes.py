@@ -30,7 +30,7 @@ class Recipe:
     diversity: float = _setting(0.0, "how strongly landmarks with overlapping boxes are avoided")
 
     # The schedule
-    epochs: int = _setting(9, "passes over the training photos", 1)
+    epochs: int = _setting(8, "passes over the training photos", 1)
     batch_size: int = _setting(16, "photos in one optimiser step, over all processes", 2)
     warmup: float = _setting(0.0, "share of the run with the backbone frozen", high=1)
     frozen: float = _setting(0.5, "share of the backbone's depth that is never trained", high=1)
