@@ -41,8 +41,12 @@ def runs(creatures, run, tmp_path_factory):
         folder = run if (backbone, head) == ("cnn", "pinet") else root / f"{backbone}-{head}"
         if not folder.exists():
             model = {"model": "test_vit", "pretrained": False} if backbone == "vit" else {}
-            longer = {"epochs": 40, "warmup": 0.1, "lr_backbone": 1e-3} if (backbone, head) == ("cnn", "protopnet") else {}
-            train_tiny(creatures, folder, recipe="default" if head == "pinet" else head, **{"epochs": 2} | longer | model)
+            longer = (
+                {"epochs": 40, "warmup": 0.1, "lr_backbone": 1e-3} if (backbone, head) == ("cnn", "protopnet") else {}
+            )
+            train_tiny(
+                creatures, folder, recipe="default" if head == "pinet" else head, **{"epochs": 2} | longer | model
+            )
         return folder
 
     return get
