@@ -1,9 +1,10 @@
 """Markdown tables from the grid's results, in the shapes of the PINet paper's Tables 1 to 4."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 from typing import Any
+
+from benchmarks.report import markdown
 
 Runs = list[dict[str, Any]]
 _ALL = (
@@ -28,10 +29,6 @@ _PAIRS = {
 _THREE = ("accuracy", "consistency", "stability")
 
 
-def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
-
-
 def cell(runs: Runs, *names: str, section: str = "scores") -> str:
     """The mean over seeds, with the standard deviation if there are several."""
     texts = []
@@ -54,7 +51,8 @@ def _section(results: Runs) -> str:
     for run in results:
         grid[run["backbone"], run["recipe"] + (f" ({run['epochs']} epochs)" if run["epochs"] else "")].append(run)
     backbones, recipes = (list(dict.fromkeys(names)) for names in zip(*grid))
-    plain = [recipe for recipe in recipes if "," not in recipe]
+    # An ablation is a recipe of the grid with further changes.
+    plain = [recipe for recipe in recipes if not any(recipe.startswith(other.split()[0] + ",") for other in recipes)]
     measured = {name for run in results for name in run["scores"]}
     columns = [name for name in _ALL if name in measured]
     parts = {

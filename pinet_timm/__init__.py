@@ -35,6 +35,7 @@ _HOMES = {
     "save_model": "hub.store",
     "record_results": "hub.store",
     "push": "hub.push",
+    "release": "hub.zoo",
     "export_onnx": "hub.export",
     "demo": "tour",
 }

@@ -26,6 +26,7 @@ COMMANDS = (
     "refine",
     "push",
     "export",
+    "zoo",
 )
 
 

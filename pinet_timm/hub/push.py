@@ -21,8 +21,7 @@ def push(model: ModelLike, repo_id: str, *, public: bool = False, with_patches: 
     """
     if repo_id.count("/") != 1:
         raise PinetError(f"A repo is named ORG/NAME, not {repo_id!r}.")
-    if not get_token():
-        raise PinetError("No Hugging Face token. Run `hf auth login`, or set HF_TOKEN to one that may write.")
+    require_token()
     model = load_model(model)
     patches = Patches.of(model) if with_patches else None
     if with_patches and patches is None:
@@ -45,6 +44,11 @@ def push(model: ModelLike, repo_id: str, *, public: bool = False, with_patches: 
             raise PinetError(f"The Hub refused {repo_id} ({status}: {error.server_message}). {advice}") from error
         except (httpx.TransportError, RuntimeError) as error:
             raise PinetError(f"The upload broke off ({error}). No files were changed, so push again.") from error
+
+
+def require_token() -> None:
+    if not get_token():
+        raise PinetError("No Hugging Face token. Run `hf auth login`, or set HF_TOKEN to one that may write.")
 
 
 def _upload(files: dict[str, Path], repo_id: str, public: bool) -> str:
