@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: demo test sweep quality
+.PHONY: demo test sweep quality reference
 
 demo: .venv/installed
 	$(BIN)/pinet demo --output runs/demo --overwrite
@@ -8,7 +8,7 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-# Every timm family and architecture.
+# Every timm family and architecture, and twenty kills at random moments.
 sweep: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m sweep
 
@@ -16,6 +16,9 @@ quality: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+reference: .venv/installed
+	$(BIN)/python docs/make_reference.py
 
 .venv/installed: pyproject.toml
 	python3 -m venv .venv

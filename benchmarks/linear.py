@@ -35,7 +35,7 @@ def linear_accuracy(data: Data, backbone: str, crop: str, seed: int, epochs: int
     for _ in range(epochs):
         batches = [[photos[index] for index in batch] for batch in torch.randperm(len(photos)).tensor_split(steps)]
         for batch, pixels in zip(batches, loader.batches(batches)):
-            warps = random_warps(len(batch), recipe.rotation, recipe.shear, recipe.zoom, recipe.shift, recipe.flip)
+            warps = random_warps(len(batch), **recipe.geometry())
             x = warp(normalise(pixels.to(device), model.pretrained_cfg), warps.to(device))
             labels = torch.tensor(label_indices(batch, data.classes), device=device)
             with runtime.autocast("auto", device):

@@ -42,7 +42,7 @@ def runs(creatures, run, tmp_path_factory):
         if not folder.exists():
             model = {"model": "test_vit", "pretrained": False} if backbone == "vit" else {}
             longer = (
-                {"epochs": 40, "warmup": 0.1, "lr_backbone": 1e-3} if (backbone, head) == ("cnn", "protopnet") else {}
+                {"epochs": 15} if (backbone, head) == ("cnn", "protopnet") else {}
             )
             train_tiny(
                 creatures, folder, recipe="default" if head == "pinet" else head, **{"epochs": 2} | longer | model

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
-from helpers import SIZE, TINY, pinet, python
+from helpers import SIZE, TINY, pinet, python, train_tiny
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -69,6 +69,25 @@ def test_loading_never_silently_gives_random_or_partial_weights(run, tmp_path):
     (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(PinetError, match="Upgrade"):
         load(folder)
+
+
+def test_the_steps_of_timms_validation_script_give_our_accuracy(folders, tmp_path):
+    # timm orders class folders without regard to case, and numbers by their value.
+    for old, new in zip(sorted(folders.iterdir()), ("BMW", "Bentley", "Audi 100", "Audi 80")):
+        for number, photo in enumerate(sorted(old.iterdir())):
+            (place := tmp_path / "data" / ("train", "test")[number % 2] / new).mkdir(parents=True, exist_ok=True)
+            photo.rename(place / photo.name)
+    train_tiny(tmp_path / "data", tmp_path / "run")
+    model = timm.create_model(**timm.models.resolve_model_input_args(f"local-dir:{tmp_path}/run", {}, pretrained=True))
+    config = timm.data.resolve_input_data_config(model, {}, use_test_size=True)
+    dataset = timm.data.create_dataset("", str(tmp_path / "data/test"))
+    loader = timm.data.create_loader(
+        dataset, batch_size=64, use_prefetcher=False, num_workers=0, persistent_workers=False, **config
+    )
+    ((x, labels),) = loader
+    ours = pinet_timm.evaluate(tmp_path / "run", tmp_path / "data", quick=True)["accuracy"]
+    assert float(timm.utils.accuracy(model.eval()(x), labels)[0]) == pytest.approx(ours, abs=1e-3)
+    assert ours > 60
 
 
 def test_timms_own_transform_and_transformers_pipeline_agree_with_predict(run, creatures):

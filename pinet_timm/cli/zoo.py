@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pinet_timm
 from pinet_timm.cli import options
-from pinet_timm.hub.releases import BACKBONES, BENCHMARKS
+from pinet_timm.releases import BACKBONES, BENCHMARKS
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """A data set, as plain lists of photos that every layout is read into."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,12 @@ _SPLITS = {
 def split_named(name: str) -> str | None:
     """ "train", "val" or "test" for any usual spelling of one, else None."""
     return next((split for split, spellings in _SPLITS.items() if name.strip().lower() in spellings), None)
+
+
+def _class_order(name: str) -> tuple[list[str | int], str]:
+    """Ignoring case, and numbers by value: timm's own scripts number class folders that way."""
+    pieces = re.split(r"(\d+)", name.lower())
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +73,7 @@ class Data:
         if not self.photos:
             raise PinetError(f"Found no labelled photos in {self.name}. See docs/data.md for the layouts.")
         used = {photo.label for photo in self.photos}
-        self.classes = [name for name in self.classes if name in used] or sorted(used)
+        self.classes = [name for name in self.classes if name in used] or sorted(used, key=_class_order)
         if len(used) > MAX_CLASSES:
             raise PinetError(f"{self.name} has {len(used)} classes; the limit is {MAX_CLASSES}.")
 

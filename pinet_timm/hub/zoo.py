@@ -11,7 +11,7 @@ from pinet_timm.errors import PinetError, listing
 from pinet_timm.evaluation.evaluate import evaluate
 from pinet_timm.hub import store
 from pinet_timm.hub.push import push, require_token
-from pinet_timm.hub.releases import BACKBONES, BENCHMARKS
+from pinet_timm.releases import BACKBONES, BENCHMARKS
 from pinet_timm.training.train import train
 
 

@@ -107,7 +107,7 @@ def retraining_recipe(model: PrototypeNet, epochs: int) -> Recipe:
     """The default recipe, whose anchors keep repaired prototypes from drifting back, fitted to the model's head."""
     settings: dict[str, Any] = {"head": model.head_kind, "neck": model.neck_kind, "guidance": model.guidance}
     trained_with = model.record.training.get("settings", {})
-    settings |= {name: trained_with[name] for name in ("flip", "rotation") if name in trained_with}
+    settings |= {name: trained_with[name] for name in ("flip", "rotation", "update_statistics") if name in trained_with}
     if model.neck_kind != "fused":
         settings |= {"noise_share": 0.0, "lr_neck": 1e-3}
     if model.head_kind == "protopnet":

@@ -20,6 +20,7 @@ from pinet_timm.prototypes.projection import project
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.training.checkpoint import Checkpoint, Progress
 from pinet_timm.training.objective import Objective
+from pinet_timm.training.protopnet import fit_last_layer
 from pinet_timm.training.recipes import Recipe
 from pinet_timm.training.schedule import Phase, enter_mode, parameter_groups, phases, rate_factor
 
@@ -76,7 +77,7 @@ class Loop:
                     self._train(phase, bar)
                     runtime.agree(self.model)
                     if phase.then_project:
-                        self.state.origins = project(self.scanner, self.photos)
+                        self._project()
                     self._save()
         for parameter, flag in learnable.items():
             parameter.requires_grad_(flag)
@@ -84,8 +85,13 @@ class Loop:
         self.model.record.projected = self.recipe.project
         return self.state
 
+    def _project(self) -> None:
+        self.state.origins = project(self.scanner, self.photos)
+        if self.model.head_kind == "protopnet":
+            fit_last_layer(self.scanner, self.photos, self.recipe, self.objective.log_prior, self.seed)
+
     def _train(self, phase: Phase, bar: Any) -> None:
-        enter_mode(self.model, self.optimizer.param_groups, phase.mode)
+        enter_mode(self.model, self.optimizer.param_groups, phase.mode, self.recipe.update_statistics)
         # DDP fixes which parameters it synchronises when it wraps, so each phase wraps anew.
         self.accelerator.free_memory()
         objective, optimizer = self.accelerator.prepare(self.objective, self.optimizer)
@@ -121,7 +127,7 @@ class Loop:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate_factor(recipe, mode, self.state.step, self.steps)
 
-        warps = random_warps(len(batch), recipe.rotation, recipe.shear, recipe.zoom, recipe.shift, recipe.flip)
+        warps = random_warps(len(batch), **recipe.geometry())
         warps = warps.to(device, non_blocking=True)
         x, approval = self.scanner.inputs(pixels), None
         if self.approval is not None:

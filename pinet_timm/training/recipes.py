@@ -34,6 +34,7 @@ class Recipe:
     batch_size: int = _setting(16, "photos in one optimiser step, over all processes", 2)
     warmup: float = _setting(0.0, "share of the run with the backbone frozen", high=1)
     frozen: float = _setting(0.5, "share of the backbone's depth that is never trained", high=1)
+    update_statistics: bool = _setting(True, "BatchNorm in the layers that learn follows the batches")
     schedule: str = _setting("cosine", "cosine decay, or times 0.2 every quarter", choices=("cosine", "step"))
     project: bool = _setting(True, "end with each prototype on a real training patch")
     project_every: float = _setting(0.0, "also project after each such share of the run; 0 for never", high=1)
@@ -88,6 +89,10 @@ class Recipe:
         if self.warmup + self.last_layer > 1:
             raise PinetError("warmup and last_layer together must not exceed 1.")
 
+    def geometry(self) -> dict[str, Any]:
+        """The arguments of `random_warps`."""
+        return {name: getattr(self, name) for name in ("rotation", "shear", "zoom", "shift", "flip")}
+
     def model_args(self) -> dict[str, Any]:
         return {
             "head": self.head,
@@ -134,6 +139,7 @@ RECIPES = {
         head="protopnet",
         uncertainty=0.0,
         orthogonality=0.0,
+        update_statistics=False,
         project=True,
         project_every=10 / 12,
         last_layer=0.1,

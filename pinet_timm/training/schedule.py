@@ -7,6 +7,7 @@ from typing import Any
 
 from timm.models import group_parameters
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.training.recipes import Recipe
@@ -73,7 +74,7 @@ def parameter_groups(model: PrototypeNet, recipe: Recipe) -> list[dict[str, Any]
     ]
 
 
-def enter_mode(model: PrototypeNet, groups: list[dict[str, Any]], mode: str) -> None:
+def enter_mode(model: PrototypeNet, groups: list[dict[str, Any]], mode: str, update_statistics: bool = True) -> None:
     """Unfreeze what learns in `mode`. All else is put in evaluation mode, so that its statistics stay too."""
     model.requires_grad_(False)
     for group in groups:
@@ -81,7 +82,7 @@ def enter_mode(model: PrototypeNet, groups: list[dict[str, Any]], mode: str) -> 
             parameter.requires_grad_(mode in group["modes"])
     model.train()
     for module in model.backbone.modules():
-        if _is_frozen(module):
+        if _is_frozen(module) or (isinstance(module, _BatchNorm) and not update_statistics):
             module.eval()
 
 

@@ -28,6 +28,7 @@ from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.whitening import fit_features
 from pinet_timm.training.checkpoint import Checkpoint, require_same
 from pinet_timm.training.loop import Loop
+from pinet_timm.training.protopnet import start_on_patches
 from pinet_timm.training.recipes import Recipe, get_recipe
 from pinet_timm.training.start import Start
 
@@ -139,6 +140,8 @@ def _begin(scanner: Scanner, splits: Splits, recipe: Recipe, seed: int, keeps_he
         return find_landmarks(scanner, splits.train, recipe, seed)
     if recipe.neck == "fused":
         fit_features(scanner, splits.train, recipe, seed)
+    if recipe.head == "protopnet":
+        start_on_patches(scanner, splits.train, seed)
     return None
 
 
