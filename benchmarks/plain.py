@@ -38,7 +38,9 @@ class PlainNet(nn.Module):
         self.train().backbone.requires_grad_(not warm)
         logits, maps = self(x)
         best, own = maps.amax((2, 3, 4)), F.one_hot(labels, logits.shape[1]).to(logits)
-        loss = F.cross_entropy(logits, own) - 0.8 * (best * own).amax(1).mean() + 0.08 * (best - 99 * own).amax(1).mean()
+        loss = (
+            F.cross_entropy(logits, own) - 0.8 * (best * own).amax(1).mean() + 0.08 * (best - 99 * own).amax(1).mean()
+        )
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

@@ -39,9 +39,13 @@ def widen(data: Data, folder: Path, times: int) -> Path:
                 tables["images"].append(f"{key} {label:03}/{key}.jpg")
                 tables["image_class_labels"].append(f"{key} {label}")
                 tables["train_test_split"].append(f"{key} {int(split == 'train')}")
-                tables["bounding_boxes"].append(f"{key} {image.width - x1 if mirrored else x0} {y0} {x1 - x0} {y1 - y0}")
+                tables["bounding_boxes"].append(
+                    f"{key} {image.width - x1 if mirrored else x0} {y0} {x1 - x0} {y1 - y0}"
+                )
                 for part, (x, y, seen) in enumerate(photo.parts or (), 1):
-                    tables["parts/part_locs"].append(f"{key} {part} {image.width - x if mirrored else x} {y} {int(seen)}")
+                    tables["parts/part_locs"].append(
+                        f"{key} {part} {image.width - x if mirrored else x} {y} {int(seen)}"
+                    )
     (folder / "parts").mkdir()
     for table, lines in tables.items():
         (folder / f"{table}.txt").write_text("\n".join(lines) + "\n")

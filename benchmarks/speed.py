@@ -35,7 +35,13 @@ Rows = Iterator[tuple[str, str, str, str, str]]
 
 
 def faster(what: str, ours: float, baseline: float, target: str = "") -> tuple[str, str, str, str, str]:
-    return what, f"{ours:.3g} s", f"{baseline:.5g} s" if baseline > 999 else f"{baseline:.3g} s", f"{baseline / ours:.1f}x faster", target
+    return (
+        what,
+        f"{ours:.3g} s",
+        f"{baseline:.5g} s" if baseline > 999 else f"{baseline:.3g} s",
+        f"{baseline / ours:.1f}x faster",
+        target,
+    )
 
 
 def slower(what: str, ours: float, limit: float, target: str = "") -> tuple[str, str, str, str, str]:

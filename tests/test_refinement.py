@@ -119,4 +119,4 @@ def test_reselection_takes_unique_patches_and_a_failed_search_keeps_the_old():
     new, replaced = reselect(view, bank, torch.Generator())
     assert replaced.all()
     assert (view.rewards(new).mean(0) > view.rewards(bank).mean(0)).all()
-    assert len(view.points(new)[0].unique(dim=0)) == 4
+    assert len(view.regions(new)[0].unique()) == 4

@@ -22,7 +22,10 @@ def test_one_command_trains_evaluates_writes_the_card_and_pushes(creatures, hub,
     hub.pinet("zoo", "cub", creatures, "--output", tmp_path, *more)
     assert contents(folder) == before
     assert hub.repos[f"org/{name}"]["private"]
-    for card in (ModelCard.load(tmp_path / f"cards/{name}.md"), ModelCard(hub.repos[f"org/{name}"]["files"]["README.md"].decode())):
+    for card in (
+        ModelCard.load(tmp_path / f"cards/{name}.md"),
+        ModelCard(hub.repos[f"org/{name}"]["files"]["README.md"].decode()),
+    ):
         assert "4 of the 200 classes" in card.text
         assert {"accuracy", "stability_jpeg"} < {result.metric_type for result in card.data.eval_results}
 

@@ -9,18 +9,20 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
-from pinet_timm.evaluation.metrics import stays_put
-from pinet_timm.models.geometry import FRAME, cell_centres
+from pinet_timm.models.geometry import upsample
 from pinet_timm.models.heads import Head
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.scan import Scanner, as_patches
 from pinet_timm.refinement.selection import class_sample
-from pinet_timm.training.losses import reward
+from pinet_timm.training.losses import GRID, reward
 
 # Rewards are on the rubric's scale: what is short of a 5 is reweighed, and what is then short of it is reselected.
 REWEIGH_BELOW = 0.9
 RESELECT_BELOW = 0.8
 _LEAST_GAIN = 0.05
+# Ten views of one well-rated spot explain little, so a place of its own is worth this much reward to a prototype.
+_ROOM_WEIGHT = 0.3
+_REGIONS = 7  # a side
 _DISTANCE_WEIGHT = 100.0
 STEPS, _RATE = 30, 0.04  # the rate is a share of how much the features vary
 CANDIDATES = 200
@@ -38,10 +40,22 @@ class ClassView:
         """(photos, n) for the prototypes `bank` (n, channels)."""
         return reward(self.approval, self.head.similarity(self.z, bank))
 
-    def points(self, bank: Tensor) -> Tensor:
-        """(photos, n, 2): the cell of each peak, in the frame."""
-        centres = cell_centres(*self.z.shape[2:]).to(self.z) * FRAME
-        return centres[self.head.similarity(self.z, bank).flatten(2).argmax(2)]
+    def regions(self, bank: Tensor) -> Tensor:
+        """(photos, n): the region of the photo that each peak lies in."""
+        place = upsample(self.head.similarity(self.z, bank), GRID).flatten(2).argmax(2)
+        return place // GRID * _REGIONS // GRID * _REGIONS + place % GRID * _REGIONS // GRID
+
+    def room(self, regions: Tensor, bank: Tensor, leaving: int) -> Tensor:
+        """(n,): how often peaks in `regions` (photos, n) share theirs with no prototype of `bank` but `leaving`."""
+        shared = regions[:, :, None] == self.regions(bank)[:, None]
+        shared[:, :, leaving] = False
+        return 1 - shared.any(2).float().mean(0)
+
+    def worth(self, bank: Tensor, index: int, rewards: Tensor, regions: Tensor) -> Tensor:
+        """(n,): how much better than the prototype `index` stand-ins with these mean rewards and regions would be."""
+        old = bank[index : index + 1]
+        room = self.room(regions, bank, index) - self.room(self.regions(old), bank, index)
+        return rewards - self.rewards(old).mean(0) + _ROOM_WEIGHT * room
 
 
 @torch.no_grad()
@@ -88,8 +102,8 @@ def reweigh(view: ClassView, bank: Tensor) -> tuple[Tensor, Tensor]:
                 reweighing_objective(view, view.head.as_prototypes(free)).sum().backward()
                 optimizer.step()
         proposals = view.head.as_prototypes(free.detach())
-        for index, proposal, gained in zip(weak.tolist(), proposals, view.rewards(proposals).mean(0) > before[weak]):
-            if gained and _has_room(view, view.points(proposal[None]), bank, index):
+        for index, proposal, after in zip(weak.tolist(), proposals, view.rewards(proposals).mean(0)):
+            if after > before[index] and view.worth(bank, index, after, view.regions(proposal[None])) > 0:
                 bank[index], moved[index] = proposal, True
     return bank, moved
 
@@ -103,17 +117,10 @@ def reselect(view: ClassView, bank: Tensor, generator: torch.Generator) -> tuple
         approved = F.interpolate(view.approval[:, None], view.z.shape[2:], mode="area").flatten().cpu()
         drawn = torch.multinomial(approved**4 + 1e-9, min(CANDIDATES, len(approved)), generator=generator)
         candidates = view.head.as_prototypes(as_patches(view.z).flatten(0, 1)[drawn])
-        merit, points = view.rewards(candidates).mean(0), view.points(candidates)
+        rewards, regions = view.rewards(candidates).mean(0), view.regions(candidates)
         for index in poor:
-            acceptable = (merit > current[index] + _LEAST_GAIN) & _has_room(view, points, bank, index)
-            if acceptable.any():
-                best = int(merit.masked_fill(~acceptable, -1).argmax())
-                bank[index], replaced[index], merit[best] = candidates[best], True, -1
+            worth = view.worth(bank, index, rewards, regions) * (rewards > current[index] + _LEAST_GAIN)
+            if worth.max() > 0:
+                best = int(worth.argmax())
+                bank[index], replaced[index], rewards[best] = candidates[best], True, -1
     return bank, replaced
-
-
-def _has_room(view: ClassView, points: Tensor, bank: Tensor, leaving: int) -> Tensor:
-    """(n,): whether peaks at `points` (photos, n, 2) mostly keep clear of those of every prototype but `leaving`."""
-    together = stays_put(points[:, :, None], view.points(bank)[:, None]).float().mean(0)
-    together[:, leaving] = 0
-    return together.amax(1) < 0.3

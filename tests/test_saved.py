@@ -1,0 +1,50 @@
+"""Files as each format version wrote them, one folder a version. They are never made again: add a folder instead."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import pinet_timm
+from pinet_timm.prototypes.patches import Patches
+
+X = torch.linspace(-2, 2, 3 * 48 * 48).view(1, 3, 48, 48).sin()
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("saved").iterdir()), ids=lambda path: path.name)
+def saved(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "saved")
+
+
+def expected(saved, name):
+    return json.loads((saved / "expected.json").read_text())[name]
+
+
+def test_a_model_opens_whole(saved):
+    model = pinet_timm.load_model(saved / "model")
+    assert model.label_names == expected(saved, "labels")
+    assert model(X)[0].tolist() == pytest.approx(expected(saved, "logits"), abs=1e-3)
+    assert model.record.projected
+    assert len(Patches.of(model).sources) == len(model.prototype_classes)
+    assert pinet_timm.evaluate(model, saved / "photos", quick=True)["photos"] == 2
+
+
+def test_a_checkpoint_resumes(saved, caplog):
+    settings = {"epochs": 2, "batch_size": 4, "precision": "fp32"}
+    with caplog.at_level("INFO", "pinet_timm"):
+        model = pinet_timm.train(saved / "photos", saved / "model", saved / "stopped", resume=True, **settings)
+    assert "Resuming at step 2" in caplog.text
+    assert model(X)[0].tolist() == pytest.approx(expected(saved, "resumed_logits"), abs=0.02)
+
+
+def test_a_reward_model_opens(saved):
+    maps = pinet_timm.load_model(saved / "model").similarity_maps(X)
+    rewards = pinet_timm.RewardModel.load(saved / "reward.safetensors")(X, maps)
+    assert rewards[0].tolist() == pytest.approx(expected(saved, "rewards"), abs=1e-3)
+
+
+def test_ratings_open(saved):
+    report = pinet_timm.refine(saved / "model", saved / "photos", saved / "new", saved / "ratings.csv", retrain=False)
+    assert report["reward"]["ratings"] == expected(saved, "ratings")
