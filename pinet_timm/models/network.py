@@ -193,11 +193,13 @@ class PrototypeNet(nn.Module):
         """Logits; with `pre_logits` or no classes, z pooled, which does not depend on the prototypes."""
         if pre_logits or not self.num_classes:
             return z.amax((2, 3)) if self.global_pool else z
-        maps = self.compare(z)
+        # A logit needs a peak's height and not its place, so cosines may follow autocast here.
+        cosines = (self.head_kind, self.neck_kind) == ("pinet", "fused")
+        maps = self.head.similarity(z, self.bank()) if cosines else self.compare(z)
         with no_autocast(z):
             if not self.global_pool:
-                return self.head(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-            logits = self.head(maps.amax((2, 3)))
+                return self.head(maps.permute(0, 2, 3, 1).to(z)).permute(0, 3, 1, 2)
+            logits = self.head(maps.amax((2, 3)).to(z))
         if self.training and self.head_kind == "pinet":
             # A loop that knows nothing of the empty pass must still reach every parameter, or DDP stops.
             logits = logits + 0 * self.head.uncertain.weight[0, 0]
