@@ -1,6 +1,6 @@
 """What pruning half of a model's prototypes costs, and how well it flags photos of other things.
 
-    python -m benchmarks.upkeep RUN CUB20 FLOWERS
+python -m benchmarks.upkeep RUN CUB20 FLOWERS
 """
 
 import argparse

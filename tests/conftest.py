@@ -41,7 +41,7 @@ def runs(creatures, run, tmp_path_factory):
         folder = run if (backbone, head) == ("cnn", "pinet") else root / f"{backbone}-{head}"
         if not folder.exists():
             model = {"model": "test_vit", "pretrained": False} if backbone == "vit" else {}
-            longer = {"epochs": 15} if (backbone, head) == ("cnn", "protopnet") else {}
+            longer = {"epochs": 10} if (backbone, head) == ("cnn", "protopnet") else {}
             train_tiny(
                 creatures, folder, recipe="default" if head == "pinet" else head, **{"epochs": 2} | longer | model
             )

@@ -17,7 +17,7 @@ from pinet_timm.training.schedule import phases
 
 @pytest.mark.parametrize("recipe", ["paper", "evalprotopnet", "protopnet"])
 def test_the_published_recipes_learn_the_demo_data(recipe, creatures, tmp_path):
-    model = train_tiny(creatures, tmp_path / "run", recipe=recipe, epochs=40, warmup=0.1, lr_backbone=1e-3)
+    model = train_tiny(creatures, tmp_path / "run", recipe=recipe, epochs=40)
     assert pinet_timm.evaluate(model, creatures, quick=True)["accuracy"] >= 70  # chance is 25
     assert model.record.projected == (recipe == "protopnet")
 

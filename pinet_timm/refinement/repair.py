@@ -18,10 +18,10 @@ from pinet_timm.training.losses import GRID, reward
 
 # Rewards are on the rubric's scale: what is short of a 5 is reweighed, and what is then short of it is reselected.
 REWEIGH_BELOW = 0.9
-RESELECT_BELOW = 0.8
+RESELECT_BELOW = 0.85
 _LEAST_GAIN = 0.05
 # Ten views of one well-rated spot explain little, so a place of its own is worth this much reward to a prototype.
-_ROOM_WEIGHT = 0.3
+_ROOM_WEIGHT = 0.33
 _REGIONS = 7  # a side
 _DISTANCE_WEIGHT = 100.0
 STEPS, _RATE = 30, 0.04  # the rate is a share of how much the features vary
@@ -109,14 +109,12 @@ def reweigh(view: ClassView, bank: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def reselect(view: ClassView, bank: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Replace each poor prototype with the best-rewarded patch that no other stands on; if none is better, keep it."""
+    """Replace each poor prototype with the worthiest candidate that is not yet taken; if none is better, keep it."""
     current = view.rewards(bank).mean(0)
     replaced, bank = torch.zeros_like(current, dtype=torch.bool), bank.clone()
     poor = [index for index in current.argsort().tolist() if current[index] < RESELECT_BELOW]
     if poor:
-        approved = F.interpolate(view.approval[:, None], view.z.shape[2:], mode="area").flatten().cpu()
-        drawn = torch.multinomial(approved**4 + 1e-9, min(CANDIDATES, len(approved)), generator=generator)
-        candidates = view.head.as_prototypes(as_patches(view.z).flatten(0, 1)[drawn])
+        candidates = _candidates(view, generator)
         rewards, regions = view.rewards(candidates).mean(0), view.regions(candidates)
         for index in poor:
             worth = view.worth(bank, index, rewards, regions) * (rewards > current[index] + _LEAST_GAIN)
@@ -124,3 +122,15 @@ def reselect(view: ClassView, bank: Tensor, generator: torch.Generator) -> tuple
                 best = int(worth.argmax())
                 bank[index], replaced[index], rewards[best] = candidates[best], True, -1
     return bank, replaced
+
+
+def _candidates(view: ClassView, generator: torch.Generator) -> Tensor:
+    """(n, channels), all different: approved patches, each as the mean of its best match in every photo.
+
+    A lone patch carries its own photo's accidents, which cost accuracy. Projection makes the winners patches again.
+    """
+    patches, head = as_patches(view.z), view.head
+    approved = F.interpolate(view.approval[:, None], view.z.shape[2:], mode="area").flatten().cpu()
+    drawn = torch.multinomial(approved**4 + 1e-9, min(CANDIDATES, len(approved)), generator=generator)
+    matches = head.similarity(view.z, head.as_prototypes(patches.flatten(0, 1)[drawn])).flatten(2).argmax(2)
+    return head.as_prototypes(patches[torch.arange(len(patches))[:, None], matches.unique(dim=1)].mean(0))

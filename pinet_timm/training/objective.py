@@ -12,7 +12,8 @@ from pinet_timm.training import losses
 from pinet_timm.training.recipes import Recipe, get_recipe
 
 _COSINE_SPREAD = 0.22  # the usual standard deviation of a fused map's cosines
-_REWARD_WEIGHT = 5.0
+_REWARD_WEIGHT = 12.0
+_APPROVED = 0.75  # more counts no more, or every peak would drift to the surest place
 
 
 class Objective(nn.Module):
@@ -100,7 +101,8 @@ class Objective(nn.Module):
                     own_closeness = _COSINE_SPREAD * F.layer_norm(own_closeness, z.shape[2:], eps=1e-8)
                 parts["anchor"] = losses.anchor(own_closeness, anchors, positions, present)
             if approval is not None:
-                parts["reward"] = 1 - (losses.reward(approval, own_maps) * present).sum() / present.sum()
+                rewards = losses.reward((approval / _APPROVED).clamp(max=1), own_maps)
+                parts["reward"] = 1 - (rewards * present).sum() / present.sum()
             if aligning:
                 deep = stages[len(model.levels) - 1].float()
                 deep = F.interpolate(deep, z.shape[2:]) if deep.shape[2:] != z.shape[2:] else deep

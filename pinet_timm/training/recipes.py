@@ -36,6 +36,7 @@ class Recipe:
     frozen: float = _setting(0.5, "share of the backbone's depth that is never trained", high=1)
     update_statistics: bool = _setting(True, "BatchNorm in the layers that learn follows the batches")
     schedule: str = _setting("cosine", "cosine decay, or times 0.2 every quarter", choices=("cosine", "step"))
+    ramp: float = _setting(0.05, "share of the run over which the rates rise at the start of that schedule", high=1)
     project: bool = _setting(True, "end with each prototype on a real training patch")
     project_every: float = _setting(0.0, "also project after each such share of the run; 0 for never", high=1)
     last_layer: float = _setting(0.0, "share of the run that trains the last layer alone, after projection", high=0.9)
@@ -113,6 +114,7 @@ _PAPER = Recipe(
     warmup=5 / 12,
     frozen=0.0,
     schedule="step",
+    ramp=0.0,
     project=False,
     lr_backbone=1e-4,
     lr_neck=3e-3,
@@ -140,9 +142,11 @@ RECIPES = {
         uncertainty=0.0,
         orthogonality=0.0,
         update_statistics=False,
+        ramp=0.15,
         project=True,
         project_every=10 / 12,
         last_layer=0.1,
+        lr_neck=3e-4,  # a tenth of the published rate, which collapses the narrowed neck of `start_on_patches`
         lr_weights=1e-4,
         sparsity=1e-4,
     ),

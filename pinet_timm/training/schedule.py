@@ -12,8 +12,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.training.recipes import Recipe
 
-_RAMP = 0.05
-
 
 @dataclass(frozen=True)
 class Phase:
@@ -44,10 +42,14 @@ def phases(recipe: Recipe, steps: int) -> list[Phase]:
 
 
 def rate_factor(recipe: Recipe, mode: str, step: int, steps: int) -> float:
+    ramp = max(1, recipe.ramp * steps)
     if recipe.schedule == "cosine":
-        return min((step + 1) / max(1, _RAMP * steps), (1 + math.cos(math.pi * step / steps)) / 2)
-    # The published schedules count their decay from the end of the warm-up.
-    return 0.2 ** int(4 * max(0, step / steps - recipe.warmup)) if mode == "joint" else 1.0
+        return min((step + 1) / ramp, (1 + math.cos(math.pi * step / steps)) / 2)
+    if mode != "joint":
+        return 1.0
+    # The published schedules count from the end of the warm-up.
+    joint_step = step - round(steps * recipe.warmup)
+    return min(1, (joint_step + 1) / ramp) * 0.2 ** (4 * joint_step // steps)
 
 
 def parameter_groups(model: PrototypeNet, recipe: Recipe) -> list[dict[str, Any]]:
