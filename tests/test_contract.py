@@ -101,7 +101,11 @@ def check_contract(name):
         twin.reset_classifier(0, "")
         assert twin.forward_head(z).shape == z.shape
 
-        assert create(num_classes=0, in_chans=1).eval()(x[:, :1]).shape == (1, model.head_hidden_size)
+        if model.quirk.rgb_only:
+            with pytest.raises(pinet_timm.PinetError, match="three channels"):
+                create(in_chans=1)
+        else:
+            assert create(num_classes=0, in_chans=1).eval()(x[:, :1]).shape == (1, model.head_hidden_size)
         extractor = create(features_only=True).eval()
         assert [stage.shape[1] for stage in extractor(x)] == extractor.feature_info.channels()
 

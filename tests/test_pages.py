@@ -66,6 +66,7 @@ def test_pages_fit_a_phone_in_light_and_dark(awkward, open_page, tmp_path):
             open_page(path, viewport={"width": 360, "height": 740}, color_scheme=mode) for mode in ("light", "dark")
         ]
         assert all(map(fits_its_width, pages))
+        assert all(shot.bounding_box()["width"] > 20 for shot in pages[0].locator("section .shot").all())
         assert len({page.evaluate("getComputedStyle(document.body).backgroundColor") for page in pages}) == 2
 
 

@@ -17,9 +17,9 @@ from pinet_timm.progress import progress
 from pinet_timm.prototypes.familiarity import familiarity
 from pinet_timm.prototypes.scan import Scanner
 
-# bf16 moves a logit by a few hundredths and a match by under a hundredth. Photos for which that could show
-# are run again in float32.
-_CLEAR_PROBABILITY, _CLEAR_MATCH = 0.95, 0.02
+# bf16 moves the winner's lead by up to a tenth, so its probability p by p(1 - p) / 10, and a match by under a
+# hundredth. Photos for which that could show are run again in float32.
+_CLEAR_PROBABILITY, _CLEAR_MATCH = 0.8, 0.01
 
 
 @dataclass

@@ -77,11 +77,12 @@ def draw_figure(explanation: Explanation, rows: int) -> Image.Image:
             (x, y + 46, x + _TILE * abs(piece.contribution) / largest, y + 60),
             _BAR if piece.contribution > 0 else _GREY,
         )
-        pen.text((x, y + 68), f"stays put under noise: {piece.stability:.0%}", _GREY, small)
+        pen.text((x, y + 68), f"stable under noise: {piece.stability:.0%}", _GREY, small)
     total = sum(piece.contribution for piece in shown)
     others = len(explanation.evidence) - len(shown)
     summary = f"Score {explanation.logit:.2f} = {total:.2f} shown"
-    summary += f" and {explanation.logit - total:+.2f} from {others} more prototypes." if others else "."
+    rest = explanation.logit - total
+    summary += f" {'-' if rest < 0 else '+'} {abs(rest):.2f} from {others} more prototypes." if others else "."
     if runner_up := explanation.runner_up:
         summary += f" Next: {runner_up.label}, {runner_up.logit:.2f}."
     pen.text((_MARGIN, y + 135), summary, _INK, small)

@@ -16,13 +16,15 @@ class Quirk:
 
     norm: bool = True  # whether `forward_intermediates` can apply the final norm
     first_layers: tuple[str, ...] = ()  # in place of the config's `first_conv`
-    unused: tuple[str, ...] = ()  # patterns of parameters that no feature map depends on
+    dead_ends: bool = False  # whether it has side branches that the maps in use do not depend on
+    rgb_only: bool = False
 
 
 QUIRKS = {
     "hiera_*": Quirk(norm=False),
     "sam2_hiera_*": Quirk(norm=False),
-    "csatv2*": Quirk(first_layers=("stem_dct.conv_y",)),
+    "csatv2*": Quirk(first_layers=("stem_dct.conv_y",), rgb_only=True),
+    **dict.fromkeys(("coat_*", "crossvit_*", "hrnet_*"), Quirk(dead_ends=True)),
 }
 
 # What cannot work, and why. docs/backbones.md lists these.
@@ -39,15 +41,13 @@ def create_backbone(name: str, img_size: tuple[int, int], **kwargs: Any) -> Any:
     for pattern, reason in UNSUPPORTED.items():
         if fnmatch(architecture, pattern):
             raise PinetError(f"{architecture} cannot carry prototypes: {reason}.")
+    if quirk_of(architecture).rgb_only and kwargs.get("in_chans", 3) != 3:
+        raise PinetError(f"{architecture} takes three channels only.")
     cfg = get_pretrained_cfg(name)
     if cfg is not None and cfg.fixed_input_size:
         kwargs["img_size"] = img_size
     backbone = timm.create_model(name, **kwargs)
     backbone.prune_intermediate_layers(1, prune_norm=False, prune_head=True)
-    unused = quirk_of(architecture).unused
-    for key, parameter in backbone.named_parameters():
-        if any(fnmatch(key, pattern) for pattern in unused):
-            parameter.requires_grad_(False)
     return backbone
 
 

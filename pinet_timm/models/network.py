@@ -1,6 +1,6 @@
 """A timm backbone, a neck and a prototype head, as one timm model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -28,6 +28,11 @@ def no_autocast(x: Tensor) -> AbstractContextManager[Any]:
     if x.is_meta or not torch.is_autocast_enabled(x.device.type):
         return nullcontext()
     return torch.autocast(x.device.type, enabled=False)
+
+
+def _reaching(x: Tensor, parameters: Iterable[Tensor]) -> Tensor:
+    """`x`, made to give `parameters` a gradient of zero: DDP stops if any gets none."""
+    return x + 0 * sum(parameter[(0,) * parameter.ndim] for parameter in parameters)
 
 
 class PrototypeNet(nn.Module):
@@ -76,7 +81,7 @@ class PrototypeNet(nn.Module):
         self.num_features = self.head_hidden_size = prototype_dim or (256 if fused else 64 if head == "pinet" else 128)
         self.feature_info = [level | {"module": f"backbone.{level['module']}"} for level in backbones.levels(backbone)]
         self.levels = list(levels or (backbones.landmark_levels(backbone) if fused else [len(self.feature_info) - 1]))
-        self.final_norm = backbones.quirk_of(backbone.pretrained_cfg["architecture"]).norm
+        self.quirk = backbones.quirk_of(backbone.pretrained_cfg["architecture"])
         self.uses_uncertain = False
         self.record = Record()
 
@@ -146,8 +151,10 @@ class PrototypeNet(nn.Module):
     def _raw_maps(self, x: Tensor, levels: Sequence[int]) -> list[Tensor]:
         rising = sorted(set(levels))
         maps = self.backbone.forward_intermediates(
-            x, indices=rising, norm=self.final_norm, output_fmt="NCHW", intermediates_only=True
+            x, indices=rising, norm=self.quirk.norm, output_fmt="NCHW", intermediates_only=True
         )
+        if self.training and self.quirk.dead_ends:
+            maps[-1] = _reaching(maps[-1], self.backbone.parameters())
         return [maps[rising.index(level)] for level in levels]
 
     def fuse(self, maps: Sequence[Tensor]) -> Tensor:
@@ -201,8 +208,7 @@ class PrototypeNet(nn.Module):
                 return self.head(maps.permute(0, 2, 3, 1).to(z)).permute(0, 3, 1, 2)
             logits = self.head(maps.amax((2, 3)).to(z))
         if self.training and self.head_kind == "pinet":
-            # A loop that knows nothing of the empty pass must still reach every parameter, or DDP stops.
-            logits = logits + 0 * self.head.uncertain.weight[0, 0]
+            logits = _reaching(logits, self.head.uncertain.parameters())  # for a loop with no empty pass
         return logits
 
     def forward(self, x: Tensor) -> Tensor:

@@ -70,10 +70,20 @@ function whyNot(photo, winner, rival, largest) {
   );
 }
 
+// Peaks that lie together share a pin, so that no number hides another.
+function pins(rows) {
+  const groups = [];
+  rows.forEach(({ peak: [x, y] }, rank) => {
+    const near = groups.find(({ peak }) => Math.abs(peak[0] - x) < 0.13 && Math.abs(peak[1] - y) < 0.09);
+    if (near) near.ranks.push(rank + 1);
+    else groups.push({ peak: [x, y], ranks: [rank + 1] });
+  });
+  return groups.map(({ peak, ranks }) => h("div.pin", { style: at(peak) }, ranks.join(",")));
+}
+
 function explanation(photo) {
   const [winner, rival] = photo.cases;
   const largest = Math.max(...photo.cases.flatMap(which => which.rows.map(row => Math.abs(row.contribution))));
-  const pins = winner.rows.slice(0, OPEN_ROWS).map((row, rank) => h("div.pin", { style: at(row.peak) }, rank + 1)).reverse();
   const odds = which => h(
     "div.stack.numbers", {},
     h("p.line", { style: "justify-content:space-between" }, h("span", {}, which.label), h("span", {}, percent(which.probability))),
@@ -82,7 +92,7 @@ function explanation(photo) {
   return [
     h(
       "section.card.verdict", {},
-      shot(photo.picture, {}, `${photo.name}, with the places of its strongest evidence numbered`, pins),
+      shot(photo.picture, {}, `${photo.name}, with the places of its strongest evidence numbered`, pins(winner.rows.slice(0, OPEN_ROWS))),
       h(
         "div.stack", {},
         h("div", {}, h("p.soft", {}, photo.name), h("h2", {}, winner.label)),
