@@ -44,10 +44,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--model", default="resnet18.a1_in1k")
-    parser.add_argument("--recipe", default="default")
+    parser.add_argument("--recipe", default="evalprotopnet")
+    parser.add_argument("--epochs", type=int, default=24)
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
-    found = accuracies(args.output, model=args.model, recipe=args.recipe)
+    found = accuracies(args.output, model=args.model, recipe=args.recipe, epochs=args.epochs, batch_size=16)
     print(markdown(["model", "accuracy, tag swapped"], ([name, f"{value:.0f}"] for name, value in found.items())))
 
 

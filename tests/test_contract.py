@@ -9,7 +9,6 @@ import torch
 from timm.models import group_parameters
 
 import pinet_timm
-from pinet_timm.models.backbone import UNSUPPORTED
 
 VARIED = [
     "test_resnet",
@@ -36,7 +35,12 @@ REQUIRED = [
     "mobilenetv3_large_100",
     "vit_small_patch14_dinov2",
 ]
-FAMILIES = [module for module in timm.list_modules() if module != "registry"]
+READS_VALUES = pytest.mark.xfail(reason="timm's own code reads tensor values, and so cannot run on the meta device")
+FAMILIES = [
+    pytest.param(module, marks=[READS_VALUES] * (module == "gemma4_vit"))
+    for module in timm.list_modules()
+    if module != "registry"
+]
 
 
 def run_on_meta(name):
@@ -50,7 +54,9 @@ def run_on_meta(name):
 def small_size(name):
     """Small sizes where the backbone takes any, to keep the sweep short."""
     cfg = timm.get_pretrained_cfg(name)
-    return (128, 192) if not cfg.fixed_input_size and (cfg.min_input_size or (0,))[-1] <= 128 else cfg.input_size[1:]
+    if cfg.fixed_input_size or (cfg.min_input_size or (0,))[-1] > 128:
+        return cfg.input_size[1:]
+    return (112, 168) if name.startswith("deepseek") else (128, 192)  # its patches are 14 pixels
 
 
 def check_contract(name):
@@ -113,7 +119,7 @@ def check_contract(name):
         torch.testing.assert_close(torch.compile(model, backend="eager")(x), logits)
         torch.testing.assert_close(torch.export.export(model, (x,)).module()(x), logits, atol=1e-4, rtol=1e-4)
 
-        if size != (128, 192):  # otherwise all of the above was at another, non-square size
+        if size[0] == size[1]:  # otherwise all of the above was at another, non-square size
             try:
                 other = create(img_size=(size[0], 2 * size[1])).eval()
             except pinet_timm.PinetError:
@@ -149,10 +155,6 @@ def test_every_family(family):
     """Runs every architecture on the meta device, then the contract on the family's smallest."""
     costs, failed = {}, {}
     for name in timm.list_models(module=family):
-        if any(fnmatch(name, pattern) for pattern in UNSUPPORTED):
-            with pytest.raises(pinet_timm.PinetError):
-                timm.create_model(f"pinet_{name}")
-            continue
         try:
             model = run_on_meta(name)
         except Exception as error:
@@ -162,3 +164,10 @@ def test_every_family(family):
     if costs:
         check_contract(min(costs, key=costs.get))
     assert failed == {}
+
+
+@pytest.mark.sweep
+def test_gemma_trains():
+    model = timm.create_model("pinet_gemma4_vit_167m", num_classes=3, img_size=96)
+    pinet_timm.Objective(model)(torch.randn(2, 3, 96, 96), torch.tensor([0, 2]))["total"].backward()
+    assert [key for key, p in model.named_parameters() if p.requires_grad and p.grad is None] == []

@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     source.add_argument("--reward", metavar="FILE", type=Path, help="an earlier refinement's reward.safetensors")
     options.add_output(parser, model=True)
     parser.add_argument("--no-retrain", action="store_true", help="stop before retraining (R2)")
-    parser.add_argument("--epochs", metavar="N", type=int, default=4, help="of retraining (default: %(default)s)")
+    parser.add_argument("--epochs", metavar="N", type=int, help="of retraining (default: 4, or more on little data)")
     options.add_seed(parser)
     options.add_precision(parser, "auto")
 

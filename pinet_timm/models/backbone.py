@@ -21,14 +21,10 @@ class Quirk:
 
 
 QUIRKS = {
-    "hiera_*": Quirk(norm=False),
-    "sam2_hiera_*": Quirk(norm=False),
+    "*hiera*": Quirk(norm=False),
     "csatv2*": Quirk(first_layers=("stem_dct.conv_y",), rgb_only=True),
     **dict.fromkeys(("coat_*", "crossvit_*", "hrnet_*"), Quirk(dead_ends=True)),
 }
-
-# What cannot work, and why. docs/backbones.md lists these.
-UNSUPPORTED: dict[str, str] = {}
 
 
 def quirk_of(architecture: str) -> Quirk:
@@ -38,15 +34,15 @@ def quirk_of(architecture: str) -> Quirk:
 def create_backbone(name: str, img_size: tuple[int, int], **kwargs: Any) -> Any:
     """The timm model `name` (with or without a tag), less everything after its last feature map."""
     architecture = split_model_name_tag(name)[0]
-    for pattern, reason in UNSUPPORTED.items():
-        if fnmatch(architecture, pattern):
-            raise PinetError(f"{architecture} cannot carry prototypes: {reason}.")
     if quirk_of(architecture).rgb_only and kwargs.get("in_chans", 3) != 3:
         raise PinetError(f"{architecture} takes three channels only.")
     cfg = get_pretrained_cfg(name)
     if cfg is not None and cfg.fixed_input_size:
         kwargs["img_size"] = img_size
-    backbone = timm.create_model(name, **kwargs)
+    try:
+        backbone = timm.create_model(name, **kwargs)
+    except AssertionError as error:
+        raise PinetError(f"timm cannot build {architecture} with these arguments at {img_size}: {error}") from error
     backbone.prune_intermediate_layers(1, prune_norm=False, prune_head=True)
     return backbone
 

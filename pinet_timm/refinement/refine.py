@@ -1,6 +1,7 @@
 """R3 from end to end: fit the reward model, reweigh, reselect, retrain and project."""
 
 import copy
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from pinet_timm.refinement.report import Stages
 from pinet_timm.training.loop import Loop
 from pinet_timm.training.recipes import Recipe, get_recipe
 
-EPOCHS = 4
+_EPOCHS, _FEWEST_STEPS = 4, 100
 
 
 def refine(
@@ -36,7 +37,7 @@ def refine(
     *,
     reward: str | Path | None = None,
     retrain: bool = True,
-    epochs: int = EPOCHS,
+    epochs: int | None = None,
     seed: int = 0,
     precision: str = "auto",
     overwrite: bool = False,
@@ -46,13 +47,17 @@ def refine(
     Args:
         ratings: one or more files from `rate`; or else give `reward`, the reward model of an earlier refinement.
         retrain: False stops after reselection and projection (R2).
+        epochs: of retraining; by default 4, or on little data as many as make 100 steps.
     """
     if (ratings is None) == (reward is None):
         raise PinetError("Give either ratings or a reward model.")
     output, original, data = Path(output), store.load_model(model), load_data(data)
     store.check_output(output, overwrite, store.folder_of(original))
-    recipe, split = retraining_recipe(original, epochs), store.split_record(original)
+    split = store.split_record(original)
     train, held_out = photos_to_learn_from(data, split)
+    if epochs is None:
+        epochs = max(_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(len(train) / Recipe.batch_size)))
+    recipe = retraining_recipe(original, epochs)
     model = copy.deepcopy(original)
     scanner = Scanner.for_data(model, train, runtime.resolve_precision(precision, model.device))
     if not all(scanner.by_class(train)):
@@ -113,4 +118,6 @@ def retraining_recipe(model: PrototypeNet, epochs: int) -> Recipe:
     if model.head_kind == "protopnet":
         settings |= {"uncertainty": 0.0, "orthogonality": 0.0, "sparsity": 1e-4, "lr_weights": 1e-3}
         settings |= {"pull": 0.8, "last_layer": 0.15}
+        # Its features lie close together, and faster rates merge its prototypes.
+        settings |= {"lr_backbone": 3e-5, "lr_neck": 1e-4, "lr_prototypes": 1e-4, "anchor": 3.0}
     return get_recipe("default", landmarks=False, epochs=epochs, **settings)

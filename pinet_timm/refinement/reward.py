@@ -29,7 +29,7 @@ FORMAT_VERSION = 1
 # The middle of each rating's band in the rubric. Fitting to these gives rewards, and so thresholds, a meaning.
 REWARD_OF_RATING = {1: 0.0, 2: 0.1, 3: 0.35, 4: 0.65, 5: 0.95}
 _CHANNELS = 128
-_SHARPNESS, _SCALE_WEIGHT, _RIDGE = 8.0, 4.0, 0.02
+_SHARPNESS, _SCALE_WEIGHT, _RIDGE = 8.0, 4.0, 0.2
 _FOLDS = 5
 
 
@@ -44,7 +44,7 @@ class RewardModel(nn.Module):
     def __init__(self, encoder: PrototypeNet) -> None:
         super().__init__()
         self.encoder = encoder.requires_grad_(False).eval()
-        self.register_buffer("judge", torch.zeros(2 * encoder.num_features + 3, device=encoder.device))
+        self.register_buffer("judge", torch.zeros(4 * encoder.num_features + 3, device=encoder.device))
 
     @classmethod
     def beside(cls, scanner: Scanner, photos: Sequence[Photo], seed: int) -> tuple["RewardModel", Scanner]:
@@ -114,10 +114,11 @@ def _encoder(architecture: str, args: dict[str, Any], cfg: dict[str, Any]) -> Pr
 
 
 def _clues(z: Tensor) -> Tensor:
-    """(batch, h, w, clues): each place's features, those of its surroundings, how far out it lies, and a constant."""
-    around = F.avg_pool2d(z, 5, 1, 2, count_include_pad=False)
+    """(batch, h, w, clues): each place's features, those of ever wider surroundings, how far out it lies, and 1."""
+    near, whole = F.avg_pool2d(z, 5, 1, 2, count_include_pad=False), z.mean((2, 3), keepdim=True).expand_as(z)
+    in_line = z.mean(2, keepdim=True) + z.mean(3, keepdim=True)
     outward = (cell_centres(*z.shape[2:]).to(z) * 2 - 1).square().T.view(1, 2, *z.shape[2:]).expand(len(z), -1, -1, -1)
-    return torch.cat([z, around, outward, torch.ones_like(z[:, :1])], 1).permute(0, 2, 3, 1).contiguous()
+    return torch.cat([z, near, in_line, whole, outward, torch.ones_like(z[:, :1])], 1).permute(0, 2, 3, 1).contiguous()
 
 
 def _approval(clues: Tensor, judge: Tensor) -> Tensor:
