@@ -56,7 +56,8 @@ def read_ratings(paths: Sequence[Path], model: PrototypeNet, photos: Sequence[Ph
             raise row.error(f"there is no prototype {row.cells['prototype']}; they run from 0 to {len(owners) - 1}.")
         if owners[int(prototype)] != photos[index].label:
             raise row.error(f"prototype {int(prototype)} is of {owners[int(prototype)]!r}, but the photo is not.")
-        return Rating(photos[index], int(prototype), int(rating), row.cells.get("rater", ""))
+        rater = row.cells.get("rater", "")
+        return Rating(photos[index], int(prototype), int(rating), SIMULATED if rater.lower() == SIMULATED else rater)
 
     return list(dict.fromkeys(parse(row) for path in paths for row in read_table(path, _REQUIRED)))
 
