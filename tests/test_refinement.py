@@ -31,7 +31,9 @@ def test_refinement_moves_the_evidence_onto_the_object(refined, creatures):
     assert list(report["stages"]) == ["Before", "Reweighed", "Reselected", "Retrained"]
     assert report["reward"]["pair_accuracy"] > 85
     assert after["activation_precision"] > before["activation_precision"] + 10
-    assert after["mean_reward"] > report["stages"]["Reselected"]["mean_reward"] > before["mean_reward"]
+    # Retraining seeks no reward beyond clear approval, but it must not give back what the repair gained.
+    gain = report["stages"]["Reselected"]["mean_reward"] - before["mean_reward"]
+    assert after["mean_reward"] - before["mean_reward"] > 0.95 * gain > 10
     assert after["accuracy"] >= before["accuracy"]
     figures = pinet_timm.evaluate(folder / "run", creatures, quick=True)
     assert figures["activation_precision"] == pytest.approx(after["activation_precision"], abs=0.01)

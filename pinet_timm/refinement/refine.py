@@ -26,7 +26,7 @@ from pinet_timm.refinement.report import Stages
 from pinet_timm.training.loop import Loop
 from pinet_timm.training.recipes import Recipe, get_recipe
 
-_EPOCHS, _FEWEST_STEPS = 4, 100
+_EPOCHS, _FEWEST_STEPS = 4, 140
 
 
 def refine(
@@ -47,7 +47,7 @@ def refine(
     Args:
         ratings: one or more files from `rate`; or else give `reward`, the reward model of an earlier refinement.
         retrain: False stops after reselection and projection (R2).
-        epochs: of retraining; by default 4, or on little data as many as make 100 steps.
+        epochs: of retraining; by default 4, or on little data as many as make 140 steps.
     """
     if (ratings is None) == (reward is None):
         raise PinetError("Give either ratings or a reward model.")
