@@ -85,7 +85,7 @@ class Suite:
         yield faster("`pinet train`, 20 classes, against 360 passes", ours, published, "40x")
 
     def step(self) -> Rows:
-        photos, recipe = self.data.split("train")[:64], pinet_timm.get_recipe(epochs=1, project=False)
+        photos, recipe = self.data.split("train")[:128], pinet_timm.get_recipe(epochs=1, project=False, balance=False)
         for backbone in (CNN, VIT):
             scanner = Scanner(self.wide(backbone), loader := TimedLoader((224, 224), True), "auto")
             step = partial(plain.PlainNet(backbone, 200).step, torch.randn(16, 3, 224, 224), torch.arange(16))
@@ -95,9 +95,9 @@ class Suite:
                 loop.state.step, loop.state.anchors = 0, torch.zeros(len(photos), 10, 2)
                 loop.run()
 
-            rounds = 3 if backbone == CNN else 1
-            ours, baseline = race(rounds, epoch, lambda step=step: [step() for _ in range(4)])  # type: ignore[misc]
-            yield faster(f"training step, {backbone}", ours / 4, baseline / 4, "2x" if backbone == CNN else "")
+            rounds = 2 if backbone == CNN else 1
+            ours, baseline = race(rounds, epoch, lambda step=step: [step() for _ in range(8)])  # type: ignore[misc]
+            yield faster(f"training step, {backbone}", ours / 8, baseline / 8, "2x" if backbone == CNN else "")
             if backbone == CNN:
                 scanner.loader = loader = TimedLoader((224, 224), True, cache_mb=0)
                 total = seconds(epoch)

@@ -17,9 +17,9 @@ from pinet_timm.progress import progress
 from pinet_timm.prototypes.familiarity import familiarity
 from pinet_timm.prototypes.scan import Scanner
 
-# bf16 moves the winner's lead by up to a tenth, so its probability p by p(1 - p) / 10, and a match by under a
+# bf16 moves the winner's lead by up to 0.08, so its probability p by 0.08 p(1 - p), and a match by under a
 # hundredth. Photos for which that could show are run again in float32.
-_CLEAR_PROBABILITY, _CLEAR_MATCH = 0.8, 0.01
+_CLEAR_PROBABILITY, _CLEAR_MATCH = 0.7, 0.01
 
 
 @dataclass
@@ -61,28 +61,39 @@ def predict(
     def load(photo: Photo) -> list[Tensor]:
         return [decode(photo, one.loader.crop, max(one.loader.size)).pixels(one.loader.size) for one in scanners]
 
-    predictions = []
+    predictions: list[Prediction] = []
+    close: list[tuple[int, list[Tensor]]] = []  # kept until they fill a batch, which runs faster than a few
+
+    def answer(name: str, row: Tensor, margin: Tensor) -> Prediction:
+        unfamiliar = bool((margin < 0).float().mean() > 0.5) if len(margin) else None
+        return Prediction(name, names[int(row.argmax())], float(row.max()), unfamiliar)
+
+    def settle() -> None:
+        again = _classify([scanner.exact() for scanner in scanners], [pixels for _, pixels in close])
+        for (index, _), row, margin in zip(close, *again):
+            predictions[index] = answer(predictions[index].image, row, margin)
+        close.clear()
+
     with progress(None, "Predicting", len(photos)) as bar:
         for batch in readable_batches(photos, load, scanners[0].batch_size, on_error):
-            pixels = [torch.stack(column) for column in zip(*(loaded for _, loaded in batch))]
-            probabilities, margins = _classify(scanners, pixels)
-            close = (probabilities.amax(1) < _CLEAR_PROBABILITY) | (margins.abs() < _CLEAR_MATCH).any(1)
-            if reduced and close.any():
-                again = _classify([scanner.exact() for scanner in scanners], [column[close] for column in pixels])
-                probabilities[close], margins[close] = again
-            for (photo, _), row, margin in zip(batch, probabilities, margins):
-                unfamiliar = bool((margin < 0).float().mean() > 0.5) if len(margin) else None
-                predictions.append(Prediction(photo.name, names[int(row.argmax())], float(row.max()), unfamiliar))
+            for (photo, pixels), row, margin in zip(batch, *_classify(scanners, [pixels for _, pixels in batch])):
+                if reduced and (row.max() < _CLEAR_PROBABILITY or (margin.abs() < _CLEAR_MATCH).any()):
+                    close.append((len(predictions), pixels))
+                predictions.append(answer(photo.name, row, margin))
+                if len(close) == scanners[0].batch_size:
+                    settle()
             bar.update(len(batch))
+        if close:
+            settle()
     return predictions
 
 
-def _classify(scanners: list[Scanner], pixels: list[Tensor]) -> tuple[Tensor, Tensor]:
+def _classify(scanners: list[Scanner], pixels: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
     """Probabilities, and how far each photo is above each threshold, (photos, members that have one)."""
-    logits, margins = [], [torch.empty(len(pixels[0]), 0)]
-    for scanner, column in zip(scanners, pixels):
+    logits, margins = [], [torch.empty(len(pixels), 0)]
+    for scanner, column in zip(scanners, zip(*pixels)):
         model = scanner.model
-        scores = model.compare(scanner.encode(scanner.inputs(column))).amax((2, 3))
+        scores = model.compare(scanner.encode(scanner.inputs(torch.stack(column)))).amax((2, 3))
         logits.append(model.head(scores).cpu())
         if model.record.familiar_above is not None:
             margins.append(familiarity(model, scores).cpu()[:, None] - model.record.familiar_above)
