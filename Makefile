@@ -8,7 +8,7 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-# Every timm family and architecture, and twenty kills at random moments.
+# Every timm family and architecture, twenty kills at random moments, and the planted shortcut.
 sweep: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m sweep
 

@@ -7,6 +7,7 @@ import torch
 from helpers import contents, same_weights
 
 import pinet_timm
+from benchmarks.shortcut import accuracies
 from pinet_timm.data.annotations import object_in_frame
 from pinet_timm.models.heads import PINetHead, ProtoPNetHead
 from pinet_timm.prototypes.patches import Patches
@@ -122,3 +123,10 @@ def test_reselection_takes_unique_patches_and_a_failed_search_keeps_the_old():
     assert replaced.all()
     assert (view.rewards(new).mean(0) > view.rewards(bank).mean(0)).all()
     assert len(view.regions(new)[0].unique()) == 4
+
+
+@pytest.mark.sweep
+def test_a_planted_shortcut_is_unlearnt(tmp_path):
+    found = accuracies(tmp_path, model="resnet18.a1_in1k", recipe="evalprotopnet", epochs=24, batch_size=16)
+    assert found["misled"] < found["innocent"] - 15
+    assert found["repaired"] >= found["innocent"] - 3
