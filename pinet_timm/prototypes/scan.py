@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pinet_timm import runtime
-from pinet_timm.data.loader import CACHE_MB, Loader, chunks, normalise
+from pinet_timm.data.loader import Loader, chunks, normalise
 from pinet_timm.data.photos import Photo, label_indices
 from pinet_timm.errors import PinetError
 from pinet_timm.models.backbone import landmark_levels
@@ -20,7 +20,7 @@ class Memo:
     """Each photo's backbone maps at `levels`, for as many as fit. It holds only while the backbone is unchanged."""
 
     levels: list[int]
-    room: int = CACHE_MB * 2**20
+    room: int = 256 * 2**20
     maps: dict[tuple[Photo, str], list[Tensor]] = field(default_factory=dict)
 
 
@@ -113,8 +113,12 @@ class Scanner:
     @torch.no_grad()
     def scores(self, photos: Sequence[Photo], what: str | None = None) -> Tensor:
         """(photos, prototypes): each peak similarity, with the work shared among processes."""
-        mine = self.features(runtime.my_share(photos), what)
-        return runtime.joined([self.model.compare(z).amax((2, 3)) for _, z in mine]).to(self.model.device)
+        mine = runtime.my_share(photos)
+        # Allocated once: small results kept between large maps would stop the heap from reusing their room.
+        scores = torch.empty(len(mine), len(self.model.prototype_classes))
+        for (_, z), rows in zip(self.features(mine, what), scores.split(self.batch_size)):
+            rows.copy_(self.model.compare(z).amax((2, 3)))
+        return runtime.joined([scores]).to(self.model.device)
 
 
 def as_patches(z: Tensor) -> Tensor:
