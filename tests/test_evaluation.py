@@ -97,6 +97,26 @@ def test_fast_predictions_agree_with_float32_and_strangers_are_flagged(run, crea
     assert sum(p.unfamiliar for p in exact[:-10]) < 10
 
 
+def test_rounding_errors_do_not_add_up_in_an_ensemble(run, creatures, monkeypatch):
+    """Each member's rounding is made as bad as any that was measured, and all err the same way."""
+    members = [pinet_timm.load_model(run) for _ in range(3)]
+    encode, reduced = Scanner.encode, []
+
+    def exact_but_noted(scanner, x):
+        reduced[:] = [scanner.precision != "fp32"]
+        return encode(scanner.exact(), x)
+
+    monkeypatch.setattr(Scanner, "encode", exact_but_noted)
+    for member in members:
+        member.head.register_forward_hook(lambda _, __, out: out / 3 + 0.08 * reduced[0] * (out == out.amax(1, True)))
+    fast, exact = (
+        [p.probability for p in pinet_timm.predict(members[0], creatures / "images", others=members[1:], precision=how)]
+        for how in ("bf16", "fp32")
+    )
+    assert any(0.7 < probability < 0.9 for probability in exact)
+    assert fast == pytest.approx(exact, abs=0.02)
+
+
 def test_an_ensemble_sums_logits_by_label_name(run, creatures, folders, tmp_path):
     first, second = pinet_timm.load_model(run), train_tiny(folders, tmp_path / "other", img_size=64)
     assert first.label_names != second.label_names  # the same names, in another order

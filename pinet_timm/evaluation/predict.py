@@ -17,9 +17,9 @@ from pinet_timm.progress import progress
 from pinet_timm.prototypes.familiarity import familiarity
 from pinet_timm.prototypes.scan import Scanner
 
-# bf16 moves the winner's lead by up to 0.08, so its probability p by 0.08 p(1 - p), and a match by under a
-# hundredth. Photos for which that could show are run again in float32.
-_CLEAR_PROBABILITY, _CLEAR_MATCH = 0.7, 0.01
+# bf16 moves the winner's lead by up to 0.08 a member, so its probability p by that times p(1 - p), and a match by
+# under a hundredth. Photos for which that could show are run again in float32.
+_CLEAR_SPREAD, _CLEAR_MATCH = 0.7 * 0.3, 0.01
 
 
 @dataclass
@@ -77,7 +77,7 @@ def predict(
     with progress(None, "Predicting", len(photos)) as bar:
         for batch in readable_batches(photos, load, scanners[0].batch_size, on_error):
             for (photo, pixels), row, margin in zip(batch, *_classify(scanners, [pixels for _, pixels in batch])):
-                if reduced and (row.max() < _CLEAR_PROBABILITY or (margin.abs() < _CLEAR_MATCH).any()):
+                if reduced and _doubtful(float(row.max()), margin, len(members)):
                     close.append((len(predictions), pixels))
                 predictions.append(answer(photo.name, row, margin))
                 if len(close) == scanners[0].batch_size:
@@ -86,6 +86,11 @@ def predict(
         if close:
             settle()
     return predictions
+
+
+def _doubtful(probability: float, margins: Tensor, members: int) -> bool:
+    spread = members * probability * (1 - probability)
+    return probability < 0.5 or spread > _CLEAR_SPREAD or bool((margins.abs() < _CLEAR_MATCH).any())
 
 
 def _classify(scanners: list[Scanner], pixels: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
