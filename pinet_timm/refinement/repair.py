@@ -45,17 +45,18 @@ class ClassView:
         place = upsample(self.head.similarity(self.z, bank), GRID).flatten(2).argmax(2)
         return place // GRID * _REGIONS // GRID * _REGIONS + place % GRID * _REGIONS // GRID
 
-    def room(self, regions: Tensor, bank: Tensor, leaving: int) -> Tensor:
-        """(n,): how often peaks in `regions` (photos, n) share theirs with no prototype of `bank` but `leaving`."""
-        shared = regions[:, :, None] == self.regions(bank)[:, None]
-        shared[:, :, leaving] = False
-        return 1 - shared.any(2).float().mean(0)
+    def worth(self, bank: Tensor, index: int, gains: Tensor, regions: Tensor) -> Tensor:
+        """(n,): how much better than the prototype `index` its stand-ins would be.
 
-    def worth(self, bank: Tensor, index: int, rewards: Tensor, regions: Tensor) -> Tensor:
-        """(n,): how much better than the prototype `index` stand-ins with these mean rewards and regions would be."""
-        old = bank[index : index + 1]
-        room = self.room(regions, bank, index) - self.room(self.regions(old), bank, index)
-        return rewards - self.rewards(old).mean(0) + _ROOM_WEIGHT * room
+        Args:
+            gains: (n,), by how much their mean rewards exceed its own.
+            regions: (photos, n), where they peak.
+        """
+        taken = self.regions(bank)
+        shared = torch.cat([taken[:, index, None], regions], 1)[:, :, None] == taken[:, None]
+        shared[:, :, index] = False
+        crowding = shared.any(2).float().mean(0)
+        return gains + _ROOM_WEIGHT * (crowding[0] - crowding[1:])
 
 
 @torch.no_grad()
@@ -102,8 +103,8 @@ def reweigh(view: ClassView, bank: Tensor) -> tuple[Tensor, Tensor]:
                 reweighing_objective(view, view.head.as_prototypes(free)).sum().backward()
                 optimizer.step()
         proposals = view.head.as_prototypes(free.detach())
-        for index, proposal, after in zip(weak.tolist(), proposals, view.rewards(proposals).mean(0)):
-            if after > before[index] and view.worth(bank, index, after, view.regions(proposal[None])) > 0:
+        for index, proposal, gain in zip(weak.tolist(), proposals, view.rewards(proposals).mean(0) - before[weak]):
+            if gain > 0 and view.worth(bank, index, gain, view.regions(proposal[None])) > 0:
                 bank[index], moved[index] = proposal, True
     return bank, moved
 
@@ -117,7 +118,8 @@ def reselect(view: ClassView, bank: Tensor, generator: torch.Generator) -> tuple
         candidates = _candidates(view, generator)
         rewards, regions = view.rewards(candidates).mean(0), view.regions(candidates)
         for index in poor:
-            worth = view.worth(bank, index, rewards, regions) * (rewards > current[index] + _LEAST_GAIN)
+            gains = rewards - current[index]
+            worth = view.worth(bank, index, gains, regions) * (gains > _LEAST_GAIN)
             if worth.max() > 0:
                 best = int(worth.argmax())
                 bank[index], replaced[index], rewards[best] = candidates[best], True, -1
