@@ -3,7 +3,8 @@
     python -m benchmarks.grid CUB_200_2011 --crop box --output runs/grid \
         --recipes paper evalprotopnet protopnet --backbones vgg16 resnet34.tv_in1k --seeds 0 1 2
 
-A recipe may carry changes, as in `paper,guidance=false`. The recipe `linear` is a plain fine-tuned classifier.
+A recipe may carry changes, as in `paper,guidance=false,schedule=cosine`.
+The recipe `linear` is a plain fine-tuned classifier.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import itertools
 import json
 import logging
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,20 @@ from benchmarks.linear import linear_accuracy
 from benchmarks.tables import tables
 from pinet_timm import runtime
 from pinet_timm.data.photos import Data
+from pinet_timm.training.recipes import Recipe
+
+
+def _settings(changes: list[str]) -> dict[str, Any]:
+    pairs = (change.split("=") for change in changes)
+    return {name: text if isinstance(getattr(Recipe, name, None), str) else json.loads(text) for name, text in pairs}
+
+
+def thinned(data: Data, counts: Sequence[int]) -> Data:
+    """With each class's first few training photos, `counts` taken in turn, and every other photo."""
+    kept = [photo for photo in data.photos if photo.split not in ("train", None)]
+    for name, count in zip(data.classes, itertools.cycle(counts)):
+        kept += data.only([name]).split("train", None)[:count]
+    return Data(data.name, kept, data.classes)
 
 
 def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: bool) -> None:
@@ -33,15 +49,14 @@ def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: 
                 "accuracy": linear_accuracy(data, cell["backbone"], cell["crop"], cell["seed"], cell["epochs"])
             }
     else:
-        settings = {name: json.loads(value) for name, value in (change.split("=") for change in changes)}
-        settings |= {"epochs": cell["epochs"]} if cell["epochs"] else {}
+        settings = _settings(changes) | ({"epochs": cell["epochs"]} if cell["epochs"] else {})
         if not (folder / "config.json").exists():
             start = time.perf_counter()
             pinet_timm.train(
                 data, cell["backbone"], folder, recipe, seed=cell["seed"], crop=cell["crop"], resume=True, **settings
             )
             result |= {"seconds": round(time.perf_counter() - start), "threads": torch.get_num_threads()}
-        if "scores" not in result:
+        if "scores" not in result or not (quick or "accuracy_jpeg" in result["scores"]):
             result["scores"] = pinet_timm.evaluate(folder, data, quick=quick)
             pinet_timm.record_results(folder, result["scores"], cell["data"])
         if uncertain and "uncertain" not in result and pinet_timm.get_recipe(recipe, **settings).uncertainty:
@@ -61,6 +76,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, help="in place of each recipe's own")
     parser.add_argument("--crop", choices=["box", "none"], default="none")
     parser.add_argument("--classes", nargs=2, type=int, metavar=("FIRST", "LAST"), help="counted from 1")
+    parser.add_argument("--photos", nargs="+", type=int, help="training photos a class; several counts take turns")
     parser.add_argument("--quick", action="store_true", help="leave out JPEG, blur, brightness and faithfulness")
     parser.add_argument("--uncertain", action="store_true", help="also score the uncertain prototypes (Table 3)")
     args = parser.parse_args()
@@ -71,6 +87,9 @@ def main() -> None:
     if args.classes:
         data = data.only(data.classes[args.classes[0] - 1 : args.classes[1]])
         name += "_{}-{}".format(*args.classes)
+    if args.photos:
+        data = thinned(data, args.photos)
+        name += "_photos-" + "-".join(map(str, args.photos))
     for backbone, recipe, seed in itertools.product(args.backbones, args.recipes, args.seeds):
         cell = {
             "data": name,

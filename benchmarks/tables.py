@@ -9,6 +9,7 @@ from benchmarks.report import markdown
 Runs = list[dict[str, Any]]
 _ALL = (
     "accuracy",
+    "balanced_accuracy",
     "accuracy_noisy",
     "consistency",
     "stability",

@@ -1,0 +1,59 @@
+import json
+import sys
+from collections import Counter
+
+from helpers import ROOT, TINY, process
+
+import pinet_timm
+from benchmarks.grid import thinned
+from benchmarks.tables import tables
+
+
+def test_the_grid_trains_each_cell_once_and_completes_quick_scores(creatures, tmp_path):
+    def grid(*more):
+        line = [creatures, "--output", tmp_path, "--backbones", TINY, "--epochs", 1, "--classes", 1, 2, "--photos", 4]
+        return process(sys.executable, "-m", "benchmarks.grid", *line, *more, cwd=ROOT).out
+
+    def weights():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("model.safetensors")}
+
+    assert "stability_jpeg" not in grid("--quick", "--recipes", "default,schedule=step,flip=false")
+    before = weights()
+    (path,) = before
+    settings = pinet_timm.load_model(path.parent).record.training["settings"]
+    assert (settings["schedule"], settings["flip"], settings["epochs"]) == ("step", False, 1)
+
+    text = grid("--recipes", "default,schedule=step,flip=false", "linear")
+    assert weights() == before
+    assert "stability_jpeg" in text
+    assert text.strip() == (tmp_path / "tables.md").read_text().strip()
+    results = [json.loads(file.read_text()) for file in tmp_path.glob("*/*/*.json")]
+    assert len(results) == 2
+    assert all(f"| {one['recipe']} (1 epochs) | 1 | {one['scores']['accuracy']:.1f} |" in text for one in results)
+
+
+def test_thinning_keeps_every_test_photo(creatures):
+    data = pinet_timm.load_data(creatures)
+    thin = thinned(data, [9, 2])
+    counts = Counter(photo.label for photo in thin.split("train"))
+    assert [counts[name] for name in thin.classes] == [9, 2, 9, 2]
+    assert thin.split("test") == data.split("test")
+
+
+def test_tables_give_the_spread_and_pair_each_ablation_with_its_recipe():
+    def run(recipe, value, **more):
+        scores = dict.fromkeys(("accuracy", "consistency", "stability"), value)
+        return {
+            "data": "d",
+            "crop": "box",
+            "backbone": "vit_x",
+            "recipe": recipe,
+            "epochs": None,
+            "scores": scores,
+        } | more
+
+    runs = [run("paper", 80, uncertain={"accuracy": 50}), run("paper", 84), run("paper,guidance=false", 60)]
+    sections = dict(part.split("\n", 1) for part in tables(runs).split("### ")[1:])
+    assert sections["Table 1: Stability"].split("\n")[1::2][:2] == ["| backbone | paper |", "| vit_x | 82.0 ± 2.8 |"]
+    assert "| 60.0 / 82.0 ± 2.8 | 50.0 / 82.0 ± 2.8 |" in sections["Table 3: Guidance and prototypes"]
+    assert "guidance" not in sections["Table 4: Vision transformers"]
