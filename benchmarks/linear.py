@@ -30,7 +30,8 @@ def linear_accuracy(data: Data, backbone: str, crop: str, seed: int, epochs: int
     groups = [{"params": [p for p in model.parameters() if p not in head]}, {"params": list(head)}]
     optimizer = torch.optim.AdamW(groups, fused=True)
     epochs, steps = epochs or recipe.epochs + EXTRA_PASSES, math.ceil(len(photos) / recipe.batch_size)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, [1e-4, 1e-3], epochs * steps, pct_start=0.1)
+    rising = min(0.9, max(0.1, 1.5 / (epochs * steps)))  # torch divides by zero if the rise is exactly one step
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, [1e-4, 1e-3], epochs * steps, pct_start=rising)
 
     for _ in range(epochs):
         batches = [[photos[index] for index in batch] for batch in torch.randperm(len(photos)).tensor_split(steps)]

@@ -6,6 +6,7 @@ from helpers import ROOT, TINY, process
 
 import pinet_timm
 from benchmarks.grid import thinned
+from benchmarks.linear import linear_accuracy
 from benchmarks.tables import tables
 
 
@@ -38,6 +39,11 @@ def test_thinning_keeps_every_test_photo(creatures):
     counts = Counter(photo.label for photo in thin.split("train"))
     assert [counts[name] for name in thin.classes] == [9, 2, 9, 2]
     assert thin.split("test") == data.split("test")
+
+
+def test_the_linear_baseline_survives_a_run_of_ten_steps(creatures):
+    data = pinet_timm.load_data(creatures)
+    assert linear_accuracy(thinned(data.only(data.classes[:2]), [5]), TINY, "none", seed=0) >= 50
 
 
 def test_tables_give_the_spread_and_pair_each_ablation_with_its_recipe():
