@@ -23,7 +23,7 @@ from benchmarks.linear import linear_accuracy
 from benchmarks.tables import tables
 from pinet_timm import runtime
 from pinet_timm.data.photos import Data
-from pinet_timm.training.recipes import Recipe
+from pinet_timm.methods.recipes import Recipe
 
 
 def _settings(changes: list[str]) -> dict[str, Any]:

@@ -18,12 +18,12 @@ import pinet_timm
 from benchmarks.report import hardware, markdown, race, seconds
 from pinet_timm.data.photos import Data
 from pinet_timm.data.splits import photos_to_learn_from
-from pinet_timm.hub import store
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement import repair
 from pinet_timm.refinement.judging import Judge
 from pinet_timm.refinement.ratings import read_ratings
 from pinet_timm.refinement.selection import class_sample
+from pinet_timm.runs import store
 
 
 def ratings_for(trial: str, run: Path, data: Data, output: Path) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pinet_timm
 from pinet_timm.cli import build_parser
-from pinet_timm.training.recipes import RECIPES, Recipe
+from pinet_timm.methods.recipes import RECIPES, Recipe
 
 
 def _row(*cells: object) -> str:

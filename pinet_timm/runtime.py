@@ -77,3 +77,8 @@ def seed_from(*keys: object) -> int:
 def joined(results: list[Tensor]) -> Tensor:
     """Every process's per-photo results, as one tensor."""
     return torch.cat(from_all([result.cpu() for result in results]))
+
+
+def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """As safetensors needs them: not channels-last, and sharing no memory."""
+    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}

@@ -8,9 +8,9 @@ from helpers import contents, pinet, train_tiny
 from PIL import Image, ImageDraw
 
 import pinet_timm
-from pinet_timm.prototypes.patches import Patches
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.survey import Survey
+from pinet_timm.runs.patches import Patches
 
 KINDS = pytest.mark.parametrize(("backbone", "head"), [(b, h) for b in ("cnn", "vit") for h in ("pinet", "protopnet")])
 

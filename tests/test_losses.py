@@ -8,7 +8,7 @@ import timm
 import torch
 
 import pinet_timm
-from pinet_timm.training import losses
+from pinet_timm.methods import losses
 
 LABELS = [2, 0, 1]
 OWNERS = [0, 0, 1, 1, 1, 2]

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 import pinet_timm
 from pinet_timm.data.photos import Data
-from pinet_timm.prototypes.patches import Patches
+from pinet_timm.runs.patches import Patches
 
 
 def launch(*args):

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 import pinet_timm
 from pinet_timm import PinetError
 from pinet_timm.refinement.ratings import read_ratings
-from pinet_timm.refinement.simulate import rating_for
+from pinet_timm.workflows.simulate import rating_for
 
 PHOTO = "Red-crested Spotwing/000.png"
 

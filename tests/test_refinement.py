@@ -9,12 +9,12 @@ from helpers import contents, same_weights
 import pinet_timm
 from benchmarks.shortcut import accuracies
 from pinet_timm.data.annotations import object_in_frame
+from pinet_timm.methods.losses import GRID, reward
 from pinet_timm.models.heads import PINetHead, ProtoPNetHead
-from pinet_timm.prototypes.patches import Patches
 from pinet_timm.prototypes.scan import Scanner, as_patches
 from pinet_timm.refinement.repair import ClassView, reselect, reweighing_objective
 from pinet_timm.refinement.reward import bradley_terry
-from pinet_timm.training.losses import GRID, reward
+from pinet_timm.runs.patches import Patches
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pinet_timm
-from pinet_timm.prototypes.patches import Patches
+from pinet_timm.runs.patches import Patches
 
 X = torch.linspace(-2, 2, 3 * 48 * 48).view(1, 3, 48, 48).sin()
 

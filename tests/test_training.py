@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 import pinet_timm
 from pinet_timm import PinetError
 from pinet_timm.models.denoiser import Denoiser
-from pinet_timm.prototypes.patches import Patches
+from pinet_timm.runs.patches import Patches
 from pinet_timm.training.schedule import phases
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 import pinet_timm
 from pinet_timm import runtime
 from pinet_timm.data.photos import Data
-from pinet_timm.training.checkpoint import portable
+from pinet_timm.runtime import portable
 
 creatures, run, output = map(Path, sys.argv[1:])
 state, data = runtime.processes(), pinet_timm.load_data(creatures)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pinet_timm
 from pinet_timm.cli import options
-from pinet_timm.training.recipes import RECIPES, Recipe
+from pinet_timm.methods.recipes import RECIPES, Recipe
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,1 +1,1 @@
-"""Evidence as data, and the pages and figures that show it."""
+"""A prediction and its evidence, as data."""

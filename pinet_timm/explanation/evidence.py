@@ -1,10 +1,7 @@
 """A prediction and everything that it is made of."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from html import escape
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,18 +10,16 @@ from torch import Tensor
 
 from pinet_timm.data.augment import NOISE_SIGMA
 from pinet_timm.data.decoding import View, decode
-from pinet_timm.data.inputs import ImageLike, OnError, gather_photos, readable_batches
-from pinet_timm.data.photos import Box, Photo
-from pinet_timm.errors import PinetError
+from pinet_timm.data.inputs import OnError, readable_batches
+from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation.metrics import stays_put
 from pinet_timm.evaluation.perturbations import with_noise
-from pinet_timm.explanation.pictures import preview
-from pinet_timm.hub.store import ModelLike, load_model
 from pinet_timm.models.geometry import FRAME, boxes, peaks
 from pinet_timm.models.network import PrototypeNet
+from pinet_timm.pages.pictures import preview
 from pinet_timm.prototypes.familiarity import familiarity
-from pinet_timm.prototypes.patches import Patches
 from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.runs.patches import Patches
 
 NOISE_TRIALS = 5
 ROWS = 10  # shown for a class; any further evidence is one remainder
@@ -61,8 +56,8 @@ class Case:
 
 
 @dataclass
-class Explanation(Case):
-    """The case for the predicted class, and for the runner-up. In a notebook it shows as a page.
+class ExplanationData(Case):
+    """The case for the predicted class, and for the runner-up.
 
     Attributes:
         match: the best class's mean similarity. The photo is `unfamiliar` if this is under the model's threshold.
@@ -91,54 +86,10 @@ class Explanation(Case):
             "runner_up": asdict(self.runner_up) if self.runner_up else None,
         }
 
-    def figure(self, rows: int = 4) -> Image.Image:
-        """The strongest evidence as one picture, for a paper."""
-        from pinet_timm.explanation.figure import draw_figure
-
-        return draw_figure(self, rows)
-
-    def html(self) -> str:
-        from pinet_timm.explanation.report import explanation_page
-
-        return explanation_page([self])
-
-    def save(self, path: str | Path) -> None:
-        """As a page, as data or as a figure, by the suffix: .html, .json or .png."""
-        path = Path(path)
-        if path.suffix == ".png":
-            self.figure().save(path, dpi=(300, 300))
-        elif path.suffix in (".html", ".json"):
-            path.write_text(self.html() if path.suffix == ".html" else json.dumps(self.to_dict(), indent=1), "utf-8")
-        else:
-            raise PinetError(f"An explanation is saved as .html, .json or .png, not as {path.name}.")
-
-    def _repr_html_(self) -> str:
-        # A frame keeps the page's styles and script apart from the notebook's.
-        frame = 'title="Explanation" sandbox="allow-scripts" style="width:100%;height:760px;border:0"'
-        return f'<iframe {frame} srcdoc="{escape(self.html())}"></iframe>'
-
-
-def explain(model: ModelLike, image: ImageLike, box: Box | None = None, already_cropped: bool = False) -> Explanation:
-    """Explain one photo: a file or a Pillow image.
-
-    A model trained on box crops needs the object's `box` (x0, y0, x1, y1), or `already_cropped`.
-    """
-    photos = gather_photos(image)
-    if len(photos) > 1:
-        raise PinetError("explain takes one photo. For a folder, use explain_all.")
-    photo = replace(photos[0], box=box) if box else photos[0]
-    model = load_model(model)
-    training = {module: module.training for module in model.modules()}
-    try:
-        return next(explanations(model, [photo], already_cropped))
-    finally:
-        for module, mode in training.items():
-            module.training = mode
-
 
 def explanations(
     model: PrototypeNet, photos: Sequence[Photo], already_cropped: bool = False, on_error: OnError = None
-) -> Iterator[Explanation]:
+) -> Iterator[ExplanationData]:
     scanner = Scanner.for_data(model, photos, "fp32", already_cropped)
     patches = Patches.of(model)
 
@@ -165,7 +116,7 @@ def _clean_and_noisy_maps(scanner: Scanner, photos: list[Photo], pixels: Tensor)
 @torch.no_grad()
 def _explanation(
     model: PrototypeNet, patches: Patches | None, photo: Photo, view: View, maps: Tensor, noisy: Tensor
-) -> Explanation:
+) -> ExplanationData:
     names, classes = model.label_names, model.prototype_classes.tolist()
     scores = maps.amax((1, 2))
     logits = model.head(scores)
@@ -192,7 +143,7 @@ def _explanation(
 
     cases = [case(label, row) for label, row in zip(ranked.tolist(), weights.tolist())]
     match, threshold = float(familiarity(model, scores[None])), model.record.familiar_above
-    return Explanation(
+    return ExplanationData(
         **vars(cases[0]),
         image=photo.name,
         runner_up=cases[1] if len(cases) > 1 else None,

@@ -1,1 +1,1 @@
-"""Model folders, cards, the Hub and ONNX."""
+"""Publishing to the Hugging Face Hub, and ONNX."""

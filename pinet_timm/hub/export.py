@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from pinet_timm.errors import PinetError
-from pinet_timm.hub.store import ModelLike, load_model
 from pinet_timm.models.network import PrototypeNet
+from pinet_timm.runs.store import ModelLike, load_model
 
 
 class _WithMaps(nn.Module):

@@ -8,8 +8,8 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import httpx
 
 from pinet_timm.errors import PinetError
-from pinet_timm.hub.store import ModelLike, load_model, write_shareable
-from pinet_timm.prototypes.patches import FOLDER, Patches
+from pinet_timm.runs.patches import FOLDER, Patches
+from pinet_timm.runs.store import ModelLike, load_model, write_shareable
 
 
 def push(model: ModelLike, repo_id: str, *, public: bool = False, with_patches: bool = False) -> str:

@@ -10,11 +10,11 @@ from torch import Tensor
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
+from pinet_timm.methods.recipes import Recipe
 from pinet_timm.models.geometry import cell_centres
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.scan import Scanner, as_patches
 from pinet_timm.prototypes.whitening import fit_features, subject_direction
-from pinet_timm.training.recipes import Recipe
 
 _CANDIDATES, _ROUNDS = 300, 4
 _PHOTOS = 64  # of a class, which bounds the memory

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from pinet_timm import runtime
+from pinet_timm.data.decoding import to_image
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
+from pinet_timm.models.geometry import FRAME, cell_centres
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.scan import Scanner, as_patches
+from pinet_timm.runs.patches import Patches, Source
 
 
 @torch.no_grad()
@@ -64,3 +67,17 @@ def patches_at(scanner: Scanner, photos: Sequence[Photo], origins: Tensor) -> Te
     ]
     patches = dict(runtime.from_all(found))
     return torch.stack([patches[prototype] for prototype in range(len(origins))]).to(scanner.model.device)
+
+
+def source_patches(scanner: Scanner, photos: Sequence[Photo], origins: Tensor) -> Patches:
+    used = {photos[index]: f"{number:05}.png" for number, index in enumerate(origins[:, 0].unique().tolist())}
+    _, z = next(scanner.features(photos[:1]))
+    centres = (cell_centres(*z.shape[2:]) * FRAME).long().view(*z.shape[2:], 2)
+    sources = []
+    for index, row, column in origins.tolist():
+        photo = photos[index]
+        x0, y0, x1, y1 = scanner.loader.region(photo)
+        point = centres[row, column].tolist()
+        sources.append(Source(used[photo], photo.name, (x1 - x0) / (y1 - y0), [row, column], point))
+    photo_of = {file: photo for photo, file in used.items()}
+    return Patches(sources, lambda file: to_image(scanner.loader.pixels(photo_of[file])))

@@ -8,9 +8,9 @@ from torch import Tensor
 from pinet_timm import runtime
 from pinet_timm.data.augment import add_noise
 from pinet_timm.data.photos import Photo
+from pinet_timm.methods.recipes import Recipe
 from pinet_timm.models.geometry import cell_centres
 from pinet_timm.prototypes.scan import Scanner, as_patches
-from pinet_timm.training.recipes import Recipe
 
 _SAMPLE = 96
 _RIDGE = 0.3

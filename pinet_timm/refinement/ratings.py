@@ -14,7 +14,7 @@ from pinet_timm.data.folders import NameFinder
 from pinet_timm.data.photos import Photo
 from pinet_timm.data.tables import IMAGE_COLUMN, Row, as_text, read_table
 from pinet_timm.models.network import PrototypeNet
-from pinet_timm.prototypes.patches import fingerprint
+from pinet_timm.runs.patches import fingerprint
 
 # The poster's rubric: each rating, its words, and the share of the highlight on the object that it starts above.
 RUBRIC = {

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
+from pinet_timm.methods.losses import GRID, reward
 from pinet_timm.models.geometry import upsample
 from pinet_timm.models.heads import Head
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.scan import Scanner, as_patches
 from pinet_timm.refinement.selection import class_sample
-from pinet_timm.training.losses import GRID, reward
 
 # Rewards are on the rubric's scale: what is short of a 5 is reweighed, and what is then short of it is reselected.
 REWEIGH_BELOW = 0.9

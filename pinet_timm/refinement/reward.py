@@ -17,13 +17,13 @@ from torch import Tensor, nn
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
+from pinet_timm.methods.losses import GRID, highlight, reward
+from pinet_timm.methods.recipes import Recipe
 from pinet_timm.models.geometry import cell_centres, upsample
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.whitening import fit_features
-from pinet_timm.training.checkpoint import portable
-from pinet_timm.training.losses import GRID, highlight, reward
-from pinet_timm.training.recipes import Recipe
+from pinet_timm.runtime import portable
 
 FORMAT_VERSION = 1
 # The middle of each rating's band in the rubric. Fitting to these gives rewards, and so thresholds, a meaning.

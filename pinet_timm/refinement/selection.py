@@ -9,9 +9,9 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
+from pinet_timm.methods.losses import highlight
 from pinet_timm.models.backbone import landmark_levels
 from pinet_timm.prototypes.scan import Scanner
-from pinet_timm.training.losses import highlight
 
 PHOTOS_PER_CLASS = 32
 _MOST_PHOTOS = 2000

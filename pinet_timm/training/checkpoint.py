@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from pinet_timm.errors import PinetError
+from pinet_timm.runtime import portable
 
 FORMAT_VERSION = 1
 
@@ -96,8 +97,3 @@ def require_same(before: dict[str, Any], now: dict[str, Any]) -> None:
             for key in changed
         )
         raise PinetError(f"Cannot resume, as these differ from the run's: {details}. Restore them, or use --overwrite.")
-
-
-def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """As safetensors needs them: not channels-last, and sharing no memory."""
-    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}

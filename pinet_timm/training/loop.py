@@ -15,13 +15,13 @@ from pinet_timm import runtime
 from pinet_timm.data.augment import add_noise, random_warps, swap_backgrounds, warp
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError, listing
+from pinet_timm.methods.recipes import Recipe
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.projection import project
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.training.checkpoint import Checkpoint, Progress
 from pinet_timm.training.objective import Objective
 from pinet_timm.training.protopnet import fit_last_layer
-from pinet_timm.training.recipes import Recipe
 from pinet_timm.training.schedule import Phase, enter_mode, parameter_groups, phases, rate_factor
 
 logger = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pinet_timm.data.augment import source_positions
+from pinet_timm.methods import losses
+from pinet_timm.methods.recipes import Recipe, get_recipe
 from pinet_timm.models.network import PrototypeNet, no_autocast
-from pinet_timm.training import losses
-from pinet_timm.training.recipes import Recipe, get_recipe
 
 _COSINE_SPREAD = 0.22  # the usual standard deviation of a fused map's cosines
 _REWARD_WEIGHT = 12.0

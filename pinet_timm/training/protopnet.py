@@ -10,9 +10,9 @@ from torch import Tensor
 from pinet_timm import runtime
 from pinet_timm.data.augment import random_warps, warp
 from pinet_timm.data.photos import Photo
+from pinet_timm.methods import losses
+from pinet_timm.methods.recipes import Recipe
 from pinet_timm.prototypes.scan import Scanner, as_patches
-from pinet_timm.training import losses
-from pinet_timm.training.recipes import Recipe
 
 _FEWEST, _MOST = 500, 6000
 _RIDGE = 1e-3

@@ -9,8 +9,8 @@ from timm.models import group_parameters
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from pinet_timm.methods.recipes import Recipe
 from pinet_timm.models.network import PrototypeNet
-from pinet_timm.training.recipes import Recipe
 
 
 @dataclass(frozen=True)

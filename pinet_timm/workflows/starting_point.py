@@ -8,12 +8,12 @@ import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
 
 from pinet_timm.errors import PinetError, listing
-from pinet_timm.hub import store
+from pinet_timm.methods.recipes import Recipe
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.models.record import Record
 from pinet_timm.models.registry import PREFIX
-from pinet_timm.prototypes.patches import fingerprint
-from pinet_timm.training.recipes import Recipe
+from pinet_timm.runs import store
+from pinet_timm.runs.patches import fingerprint
 
 _IMG_SIZE = 224
 

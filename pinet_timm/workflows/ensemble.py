@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from pinet_timm.errors import PinetError, listing
-from pinet_timm.hub.store import ModelLike, load_model
 from pinet_timm.models.network import PrototypeNet
+from pinet_timm.runs.store import ModelLike, load_model
 
 
 def load_members(model: ModelLike, others: Sequence[ModelLike]) -> list[PrototypeNet]:

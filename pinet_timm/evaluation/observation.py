@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -11,17 +10,9 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.annotations import object_in_frame, parts_in_frame
-from pinet_timm.data.audit import audit
-from pinet_timm.data.augment import NOISE_SIGMA
-from pinet_timm.data.layouts import load_data
-from pinet_timm.data.photos import Photo, label_indices
-from pinet_timm.data.splits import photos_to_score
-from pinet_timm.errors import PinetError
+from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation import metrics
-from pinet_timm.evaluation.ensemble import load_members, summed_logits
-from pinet_timm.evaluation.faithfulness import faithfulness
 from pinet_timm.evaluation.perturbations import UNSEEN, changed, with_noise
-from pinet_timm.hub.store import ModelLike, split_record
 from pinet_timm.models.geometry import FRAME, peaks
 from pinet_timm.prototypes.scan import Scanner
 
@@ -46,74 +37,6 @@ class Observed:
     maps: Tensor
     on_object: Tensor
     parts: Tensor | None
-
-
-def evaluate(
-    model: ModelLike,
-    data: Any,
-    *,
-    others: Sequence[ModelLike] = (),
-    sigmas: Sequence[float] = (NOISE_SIGMA,),
-    quick: bool = False,
-    uncertain: bool = False,
-    unseen: bool = False,
-    already_cropped: bool = False,
-    precision: str = "fp32",
-    seed: int = 0,
-    skip_unreadable: bool = False,
-) -> dict[str, Any]:
-    """Score `model` on the test photos of `data`. docs/evaluation.md defines each figure.
-
-    Args:
-        others: ensemble members. Accuracies are of the summed logits, and other figures the members' mean.
-        sigmas: noise levels. The first gives the headline figures, and all are under "by_sigma".
-        quick: leave out JPEG, blur, brightness and faithfulness.
-        uncertain: use the uncertain prototypes on the real photos.
-        unseen: vouch that unsplit data is new to a model that has no record of its training photos.
-        already_cropped: for a model trained on box crops, that the photos are such crops.
-    """
-    if not sigmas or not all(0 <= sigma < 100 for sigma in sigmas):
-        raise PinetError("sigmas must be one or more numbers from 0 up.")
-    members = load_members(model, others)
-    photos = photos_to_score(load_data(data), [split_record(member) for member in members], unseen)
-    label_indices(photos, members[0].label_names)
-    scanners = [Scanner.for_data(member, photos, precision, already_cropped) for member in members]
-    readable, complaint = audit(photos, scanners[0].loader, skip_unreadable)
-    if complaint or not readable:
-        raise PinetError(complaint or "None of the test photos can be read.")
-    photos = list(readable)
-
-    levels = list(dict.fromkeys(map(float, sigmas)))
-    views: list[View] = ["clean", *levels, *(() if quick else UNSEEN)]
-    observed, figures = [], []
-    for scanner in scanners:
-        before = scanner.model.uses_uncertain
-        scanner.model.use_uncertain_prototypes(uncertain or before)
-        try:
-            observed.append(observe(scanner, photos, views, seed))
-            figures.append(
-                explanation_figures(observed[-1]) | ({} if quick else _named(faithfulness(scanner, photos, seed)))
-            )
-        finally:
-            scanner.model.uses_uncertain = before
-
-    labels, names = observed[0].labels, members[0].label_names
-    predicted = {view: summed_logits(members, [one.logits[view] for one in observed]).argmax(1) for view in views}
-    by_class = metrics.accuracy_by_class(predicted["clean"], labels, names)
-    table = {("accuracy", view): metrics.percent(predicted[view] == labels) for view in views}
-    table["balanced_accuracy", "clean"] = fmean(by_class.values())
-    table |= {key: fmean(one[key] for one in figures) for key in figures[0] if all(key in one for one in figures)}
-
-    results: dict[str, Any] = {"photos": len(photos)}
-    by_sigma: dict[str, dict[str, float]] = defaultdict(dict)
-    for (name, view), value in table.items():
-        if isinstance(view, float):
-            by_sigma[f"{view:g}"][name] = value
-            if view == levels[0]:
-                results[name if name.endswith("stability") else f"{name}_noisy"] = value
-        else:
-            results[name if view == "clean" else f"{name}_{view}"] = value
-    return results | {"by_sigma": dict(by_sigma), "accuracy_by_class": by_class}
 
 
 def _named(figures: dict[str, float]) -> dict[tuple[str, View], float]:

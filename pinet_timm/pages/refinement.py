@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from pinet_timm.data.photos import Photo
-from pinet_timm.evaluation.evaluate import explanation_figures, observe
 from pinet_timm.evaluation.metrics import percent
-from pinet_timm.explanation import pages
-from pinet_timm.explanation.atlas import thumbnail
-from pinet_timm.explanation.pictures import spot
+from pinet_timm.evaluation.observation import explanation_figures, observe
+from pinet_timm.methods.losses import reward
 from pinet_timm.models.geometry import peaks
+from pinet_timm.pages import rendering
+from pinet_timm.pages.atlas import thumbnail
+from pinet_timm.pages.pictures import spot
 from pinet_timm.prototypes.scan import Scanner
-from pinet_timm.training.losses import reward
 
 _SHOWN = 24
 
@@ -43,7 +43,7 @@ class Stages:
 
     def page(self, scanner: Scanner, report: dict[str, Any], actions: dict[int, str]) -> str:
         """Shows the prototypes that began worst, each on a photo where it was as good as it typically was."""
-        model, album, labels = scanner.model, pages.Album(None), scanner.labels(self.photos)
+        model, album, labels = scanner.model, rendering.Album(None), scanner.labels(self.photos)
         typical = []
         for label in labels.unique().tolist():
             rows = (labels == label).nonzero()[:, 0]
@@ -70,4 +70,4 @@ class Stages:
                 }
             )
         data = report | {"name": model.pretrained_cfg["architecture"], "changes": changes, "pictures": album.pictures}
-        return pages.render("refine", "Refinement", data)
+        return rendering.render("refine", "Refinement", data)

@@ -9,11 +9,11 @@ from pinet_timm.data.layouts import load_data
 from pinet_timm.data.splits import photos_to_learn_from
 from pinet_timm.errors import PinetError
 from pinet_timm.evaluation.metrics import activation_precision
-from pinet_timm.hub.store import ModelLike, load_model, split_record
 from pinet_timm.models.geometry import FRAME
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement.ratings import RUBRIC, SIMULATED, Rating, RatingsFile
 from pinet_timm.refinement.selection import informative_pairs
+from pinet_timm.runs.store import ModelLike, load_model, split_record
 
 
 def rating_for(share_on_object: float) -> int:

@@ -11,11 +11,11 @@ from pinet_timm import runtime
 from pinet_timm.data.decoding import decode
 from pinet_timm.data.inputs import Images, OnError, gather_photos, readable_batches
 from pinet_timm.data.photos import Photo
-from pinet_timm.evaluation.ensemble import load_members, summed_logits
-from pinet_timm.hub.store import ModelLike
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.familiarity import familiarity
 from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.runs.store import ModelLike
+from pinet_timm.workflows.ensemble import load_members, summed_logits
 
 # bf16 moves the winner's lead by up to 0.08 a member, so its probability p by that times p(1 - p), and a match by
 # under a hundredth. Photos for which that could show are run again in float32.

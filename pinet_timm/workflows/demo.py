@@ -5,11 +5,11 @@ from typing import Any
 
 from pinet_timm.data.creatures import draw_creatures
 from pinet_timm.data.layouts import load_data
-from pinet_timm.evaluation.evaluate import evaluate
-from pinet_timm.explanation.pages import check_page_folder
-from pinet_timm.explanation.report import explain_all
-from pinet_timm.hub.store import record_results
-from pinet_timm.training.train import train
+from pinet_timm.pages.rendering import check_page_folder
+from pinet_timm.runs.store import record_results
+from pinet_timm.workflows.evaluate import evaluate
+from pinet_timm.workflows.explain import explain_all
+from pinet_timm.workflows.train import train
 
 
 def demo(output: str | Path, model: str = "resnet18.a1_in1k", overwrite: bool = False) -> tuple[dict[str, Any], Path]:

@@ -4,9 +4,9 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from pinet_timm.explanation.evidence import ROWS, Explanation
-from pinet_timm.explanation.pictures import spot, unsquashed, with_heat
-from pinet_timm.explanation.report import frame_point
+from pinet_timm.explanation.evidence import ROWS, ExplanationData
+from pinet_timm.pages.explanations import frame_point
+from pinet_timm.pages.pictures import spot, unsquashed, with_heat
 
 _TILE, _GAP, _MARGIN, _SIDE = 360, 24, 40, 190
 _INK, _GREY, _BAR, _TRACK = "#1c1b22", "#5d5b68", "#4b3fb5", "#e7e5f0"
@@ -40,7 +40,7 @@ def _marked(image: Image.Image, point: list[int]) -> Image.Image:
     return image
 
 
-def draw_figure(explanation: Explanation, rows: int) -> Image.Image:
+def draw_figure(explanation: ExplanationData, rows: int) -> Image.Image:
     shown, patches = explanation.evidence[: max(1, min(rows, ROWS))], explanation.patches
     photo = _fitted(explanation.picture)
     strips = {

@@ -17,20 +17,20 @@ from pinet_timm.data.layouts import load_data
 from pinet_timm.data.loader import CACHE_MB, Loader
 from pinet_timm.data.splits import Splits, make_splits
 from pinet_timm.errors import PinetError, listing
-from pinet_timm.hub import store
+from pinet_timm.methods.recipes import Recipe, get_recipe
 from pinet_timm.models.builder import CONFIG
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.models.record import Record
 from pinet_timm.prototypes.familiarity import calibrate
 from pinet_timm.prototypes.landmarks import find_landmarks, peak_places
-from pinet_timm.prototypes.patches import Patches
+from pinet_timm.prototypes.projection import source_patches
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.whitening import fit_features
+from pinet_timm.runs import store
 from pinet_timm.training.checkpoint import Checkpoint, require_same
 from pinet_timm.training.loop import Loop
 from pinet_timm.training.protopnet import start_on_patches
-from pinet_timm.training.recipes import Recipe, get_recipe
-from pinet_timm.training.start import Start
+from pinet_timm.workflows.starting_point import Start
 
 logger = logging.getLogger(__name__)
 
@@ -125,7 +125,7 @@ def train(
         calibrate(scanner, splits.val)
         patches = None
         if recipe.project and state.origins is not None:
-            patches = Patches.from_origins(scanner, splits.train, state.origins)
+            patches = source_patches(scanner, splits.train, state.origins)
         store.write_model(net, output, patches, splits.record, {store.LOG: {"identity": identity, "epochs": state.log}})
         for tracker in accelerator.trackers:
             tracker.finish()

@@ -50,20 +50,6 @@ class Patches:
     open: Callable[[str], Image.Image]
 
     @classmethod
-    def from_origins(cls, scanner: Scanner, photos: Sequence[Photo], origins: Tensor) -> "Patches":
-        used = {photos[index]: f"{number:05}.png" for number, index in enumerate(origins[:, 0].unique().tolist())}
-        _, z = next(scanner.features(photos[:1]))
-        centres = (cell_centres(*z.shape[2:]) * FRAME).long().view(*z.shape[2:], 2)
-        sources = []
-        for index, row, column in origins.tolist():
-            photo = photos[index]
-            x0, y0, x1, y1 = scanner.loader.region(photo)
-            point = centres[row, column].tolist()
-            sources.append(Source(used[photo], photo.name, (x1 - x0) / (y1 - y0), [row, column], point))
-        photo_of = {file: photo for photo, file in used.items()}
-        return cls(sources, lambda file: to_image(scanner.loader.pixels(photo_of[file])))
-
-    @classmethod
     def of(cls, model: PrototypeNet) -> "Patches | None":
         """Those saved with `model`, unless there are none or its prototypes have changed since."""
         cfg = model.pretrained_cfg

@@ -8,11 +8,11 @@ from typing import Any
 from pinet_timm import runtime
 from pinet_timm.data.layouts import load_data
 from pinet_timm.errors import PinetError, listing
-from pinet_timm.evaluation.evaluate import evaluate
-from pinet_timm.hub import store
 from pinet_timm.hub.push import push, require_token
 from pinet_timm.releases import BACKBONES, BENCHMARKS
-from pinet_timm.training.train import train
+from pinet_timm.runs import store
+from pinet_timm.workflows.evaluate import evaluate
+from pinet_timm.workflows.train import train
 
 
 def release(

@@ -6,11 +6,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pinet_timm.errors import PinetError
-from pinet_timm.explanation.pictures import RAMP, data_url, spot, unsquashed
 from pinet_timm.models.network import PrototypeNet
-from pinet_timm.prototypes.patches import Patches
+from pinet_timm.pages.pictures import RAMP, data_url, spot, unsquashed
+from pinet_timm.runs.patches import Patches
 
-_TEMPLATES = Environment(loader=PackageLoader("pinet_timm.explanation"), autoescape=True, undefined=StrictUndefined)
+_TEMPLATES = Environment(loader=PackageLoader("pinet_timm.pages"), autoescape=True, undefined=StrictUndefined)
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 

@@ -12,19 +12,18 @@ from pinet_timm import runtime
 from pinet_timm.data.layouts import load_data
 from pinet_timm.data.splits import photos_to_learn_from, photos_to_report_on
 from pinet_timm.errors import PinetError
-from pinet_timm.hub import store
+from pinet_timm.methods.recipes import Recipe, get_recipe
 from pinet_timm.models.network import PrototypeNet
+from pinet_timm.pages.refinement import Stages
 from pinet_timm.prototypes.familiarity import calibrate
 from pinet_timm.prototypes.landmarks import peak_places
-from pinet_timm.prototypes.patches import Patches
-from pinet_timm.prototypes.projection import project
+from pinet_timm.prototypes.projection import project, source_patches
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement.judging import Judge
 from pinet_timm.refinement.ratings import read_ratings
 from pinet_timm.refinement.repair import repair
-from pinet_timm.refinement.report import Stages
+from pinet_timm.runs import store
 from pinet_timm.training.loop import Loop
-from pinet_timm.training.recipes import Recipe, get_recipe
 
 _EPOCHS, _FEWEST_STEPS = 4, 140
 
@@ -104,7 +103,7 @@ def refine(
     page = stages.page(scanner, report, actions).encode()
     with store.working_in(output):
         extras = {store.REWARD: judge.model.to_bytes(), store.REPORT: page, store.REPORT_DATA: report}
-        store.write_model(model, output, Patches.from_origins(scanner, train, origins), split, extras)
+        store.write_model(model, output, source_patches(scanner, train, origins), split, extras)
     return report
 
 

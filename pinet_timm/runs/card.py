@@ -65,7 +65,7 @@ def model_card(model: PrototypeNet, repo_id: str | None = None) -> str:
         or None,
     )
     pages = Environment(
-        loader=PackageLoader("pinet_timm.hub"), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+        loader=PackageLoader("pinet_timm.runs"), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     pages.filters["plain"] = _plain
     return pages.get_template("card.md").render(

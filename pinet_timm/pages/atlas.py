@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,34 +10,27 @@ from torch import Tensor
 
 from pinet_timm.data.augment import NOISE_SIGMA
 from pinet_timm.data.decoding import to_image
-from pinet_timm.data.layouts import load_data
 from pinet_timm.data.photos import Photo
-from pinet_timm.data.splits import photos_to_learn_from
 from pinet_timm.evaluation.perturbations import with_noise
-from pinet_timm.explanation import pages
-from pinet_timm.explanation.pictures import preview, spot, unsquashed
-from pinet_timm.hub.store import ModelLike, load_model, split_record
+from pinet_timm.methods.losses import highest_peak, self_similarity
 from pinet_timm.models.geometry import peaks
-from pinet_timm.prototypes.patches import Patches
+from pinet_timm.pages import rendering
+from pinet_timm.pages.pictures import preview, spot, unsquashed
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.survey import Survey
-from pinet_timm.training.losses import highest_peak, self_similarity
+from pinet_timm.runs.patches import Patches
 
 _NEAREST = 3
 _THUMBNAIL = 176
 
 
 @torch.no_grad()
-def atlas(model: ModelLike, data: Any, output: str | Path, *, overwrite: bool = False) -> Path:
-    """Write the atlas of `model` over the training photos of `data` to `output/index.html`, and return that path."""
-    page = Path(output) / "index.html"
-    pages.check_page_folder(page.parent, overwrite, page.name)
-    model = load_model(model)
-    photos, held_out = photos_to_learn_from(load_data(data), split_record(model))
-    scanner = Scanner.for_data(model, photos, "auto")
+def atlas_page(scanner: Scanner, patches: Patches | None, photos: Sequence[Photo], held_out: Sequence[Photo]) -> str:
+    """The page for the model of `scanner`, which was trained on `photos`."""
+    model = scanner.model
     survey = Survey.of(scanner, photos)
     twins, strays = survey.twins(), survey.strays()
-    album = pages.Album(Patches.of(model))
+    album = rendering.Album(patches)
 
     classes = []
     groups = zip(model.label_names, scanner.by_class(held_out), scanner.by_class(photos))
@@ -58,11 +50,8 @@ def atlas(model: ModelLike, data: Any, output: str | Path, *, overwrite: bool = 
         ]
         classes.append({"label": name, "prototypes": prototypes, "own": own, "photo": (new or known or photos)[0]})
     _add_comparisons(scanner, classes, album)
-    about = pages.about_model(model, album.patches)
-    pages.write_text(
-        page, pages.render("atlas", "Prototypes", {"model": about, "classes": classes, "pictures": album.pictures})
-    )
-    return page
+    about = rendering.about_model(model, album.patches)
+    return rendering.render("atlas", "Prototypes", {"model": about, "classes": classes, "pictures": album.pictures})
 
 
 def thumbnail(scanner: Scanner, photo: Photo, pixels: Tensor | None = None) -> Image.Image:
@@ -72,7 +61,7 @@ def thumbnail(scanner: Scanner, photo: Photo, pixels: Tensor | None = None) -> I
 
 
 def _nearest(
-    scanner: Scanner, survey: Survey, photos: Sequence[Photo], prototype: int, album: pages.Album
+    scanner: Scanner, survey: Survey, photos: Sequence[Photo], prototype: int, album: rendering.Album
 ) -> list[dict[str, Any]]:
     source = album.patches.sources[prototype].name if album.patches else None
     best = survey.scores[:, prototype].topk(min(_NEAREST + 1, len(photos))).indices.tolist()
@@ -88,7 +77,7 @@ def _nearest(
     ][:_NEAREST]
 
 
-def _add_comparisons(scanner: Scanner, classes: list[dict[str, Any]], album: pages.Album) -> None:
+def _add_comparisons(scanner: Scanner, classes: list[dict[str, Any]], album: rendering.Album) -> None:
     """On one photo of each class, held out if possible: clean beside noisy, and z beside z-hat."""
     model, kinds = scanner.model, iter(classes)
     mean, std = (torch.tensor(model.pretrained_cfg[key]).view(-1, 1, 1) for key in ("mean", "std"))

@@ -5,7 +5,6 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from flask import Flask, abort, request
@@ -13,17 +12,13 @@ from torch import Tensor
 from werkzeug.serving import make_server
 
 from pinet_timm.data.decoding import decode
-from pinet_timm.data.layouts import load_data
-from pinet_timm.data.splits import photos_to_learn_from
 from pinet_timm.errors import PinetError
-from pinet_timm.explanation import pages
-from pinet_timm.explanation.pictures import data_url, preview, spot
-from pinet_timm.hub.store import ModelLike, load_model, split_record
+from pinet_timm.methods.losses import highlight
 from pinet_timm.models.geometry import peaks
-from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.pages import rendering
+from pinet_timm.pages.pictures import data_url, preview, spot
 from pinet_timm.refinement.ratings import RUBRIC, Rating, RatingsFile
-from pinet_timm.refinement.selection import Pair, informative_pairs
-from pinet_timm.training.losses import highlight
+from pinet_timm.refinement.selection import Pair
 
 logger = logging.getLogger(__name__)
 
@@ -91,7 +86,10 @@ def create_app(desk: Desk) -> Flask:
     @app.get("/")
     def page() -> Any:
         data = {"token": token, "rubric": [[rating, *meaning] for rating, meaning in RUBRIC.items()]}
-        return pages.render("rate", "Rate prototypes", data), {"X-Frame-Options": "DENY", "Cache-Control": "no-store"}
+        return rendering.render("rate", "Rate prototypes", data), {
+            "X-Frame-Options": "DENY",
+            "Cache-Control": "no-store",
+        }
 
     @app.post("/act")
     def act() -> Any:
@@ -111,26 +109,9 @@ def create_app(desk: Desk) -> Flask:
     return app
 
 
-def rate(
-    model: ModelLike,
-    data: Any,
-    ratings: str | Path,
-    count: int = 200,
-    rater: str = "",
-    port: int = 0,
-    seed: int = 0,
-    announce: Callable[[str], None] = print,
-) -> None:
-    """Serve the rating page until interrupted, adding to the CSV file `ratings`. `announce` gets its address."""
-    if count < 1 or not 0 <= port < 65536:
-        raise PinetError("count must be 1 or more, and port from 0 to 65535.")
-    model = load_model(model)
-    photos, _ = photos_to_learn_from(load_data(data), split_record(model))
-    file = RatingsFile(Path(ratings), model, photos)
-    file.read()  # refuses another model's ratings before the slow part
-    scanner = Scanner.for_data(model, photos, "auto")
+def serve(desk: Desk, port: int, announce: Callable[[str], None]) -> None:
+    """Serve the page until interrupted. `announce` is given its address."""
     with socket.create_server((_HOST, port)) as listener:
-        desk = Desk(file, informative_pairs(scanner, photos, seed), rater.strip(), count, scanner.loader.crop)
         logging.getLogger("werkzeug").setLevel(logging.WARNING)
         server = make_server(_HOST, port, create_app(desk), threaded=True, fd=listener.fileno())
         logger.info("Open this address. Each rating is saved at once; press Ctrl-C to stop.")

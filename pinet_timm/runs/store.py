@@ -19,13 +19,13 @@ from pinet_timm import runtime
 from pinet_timm.data.layouts import is_hub_id
 from pinet_timm.data.splits import SplitRecord
 from pinet_timm.errors import PinetError
-from pinet_timm.hub.card import model_card
+from pinet_timm.runs.card import model_card
 from pinet_timm.models.builder import CONFIG, WEIGHTS, is_saved, saved_file
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.models.registry import PREFIX
-from pinet_timm.prototypes import patches as patch_files
-from pinet_timm.prototypes.patches import Patches
-from pinet_timm.training.checkpoint import portable
+from pinet_timm.runs import patches as patch_files
+from pinet_timm.runs.patches import Patches
+from pinet_timm.runtime import portable
 
 CARD, SPLIT, LOG, WORK = "README.md", "split.json", "training.json", "unfinished"
 REWARD, REPORT, REPORT_DATA = "reward.safetensors", "refinement.html", "refinement.json"
