@@ -21,10 +21,14 @@ class FakeHub:
     blobs: what came by large-file upload.
     downloads: each (repo, file) that was asked for.
     drop: whether to hang up on commits.
+    card_errors: what the check of a card's metadata reports.
+
+    A repo may also have "gated", "history" (the files of each commit, by its id) and "branches" (other heads).
     """
 
     def __init__(self, home):
         self.home, self.repos, self.blobs, self.downloads, self.drop = home, {}, {}, [], False
+        self.card_errors = []
         self.server = make_server("127.0.0.1", 0, self._app(), threaded=True)
         self.url = f"http://127.0.0.1:{self.server.port}"
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
@@ -71,7 +75,29 @@ class FakeHub:
 
         @app.post("/api/validate-yaml")
         def validate():
-            return {}
+            return {"errors": [{"message": error} for error in self.card_errors]}, 400 if self.card_errors else 200
+
+        def files_at(repo, revision):
+            repo = self.repos[repo]
+            return (repo.get("history", {}) | repo.get("branches", {})).get(revision, repo["files"])
+
+        @app.get("/api/models/<org>/<name>/refs")
+        def refs(org, name):
+            heads = [commit_of(f"{org}/{name}"), *self.repos[f"{org}/{name}"].get("branches", {})]
+            branches = [{"name": head, "ref": f"refs/heads/{head}", "targetCommit": head} for head in heads]
+            return {"branches": branches, "converts": [], "tags": [], "pullRequests": []}
+
+        @app.get("/api/models/<org>/<name>/commits/<revision>")
+        def commits(org, name, revision):
+            repo = self.repos[f"{org}/{name}"]
+            ids = [revision, *([] if revision in repo.get("branches", {}) else repo.get("history", {}))]
+            about = {"authors": [], "date": "2026-01-01T00:00:00.000Z", "title": "", "message": ""}
+            return [{"id": one} | about for one in ids]
+
+        @app.get("/api/models/<org>/<name>/tree/<revision>")
+        def tree(org, name, revision):
+            files = files_at(f"{org}/{name}", revision)
+            return [{"type": "file", "path": path, "size": len(files[path]), "oid": "0"} for path in files]
 
         @app.post("/api/models/<org>/<name>/preupload/main")
         def preupload(org, name):
@@ -107,6 +133,7 @@ class FakeHub:
                         base64.b64decode(value["content"]) if kind == "file" else self.blobs[value["oid"]]
                     )
             oid = commit_of(f"{org}/{name}")
+            self.repos[f"{org}/{name}"].setdefault("history", {})[oid] = dict(files)
             return {"commitUrl": f"{self.url}/{org}/{name}/commit/{oid}", "commitOid": oid}
 
         @app.get("/<org>/<name>/resolve/<revision>/<path:file>")
@@ -115,8 +142,11 @@ class FakeHub:
             self.downloads.append((repo, file))
             if repo not in self.repos:
                 return {}, 404, {"X-Error-Code": "RepoNotFound"}
-            if (content := self.repos[repo]["files"].get(file)) is None:
+            if self.repos[repo].get("gated"):
+                return {}, 403, {"X-Error-Code": "GatedRepo"}
+            if (content := files_at(repo, revision).get(file)) is None:
                 return {}, 404, {"X-Error-Code": "EntryNotFound"}
-            return content, {"ETag": f'"{hashlib.sha256(content).hexdigest()}"', "X-Repo-Commit": commit_of(repo)}
+            commit = commit_of(repo) if revision == "main" else revision
+            return content, {"ETag": f'"{hashlib.sha256(content).hexdigest()}"', "X-Repo-Commit": commit}
 
         return app

@@ -3,13 +3,14 @@
 import json
 import re
 import shutil
+import socket
 import subprocess
 import sys
 
 import pytest
 import torch
 from fake_hub import TOKEN
-from helpers import pinet, python, train_tiny
+from helpers import ROOT, pinet, python, train_tiny
 from huggingface_hub import ModelCard
 
 import pinet_timm
@@ -56,7 +57,7 @@ def test_pushed_models_load_in_a_new_process_with_identical_logits(run, runs, cr
     for repo in hub.repos.values():
         assert repo["private"]
         assert repo["files"].keys() == SHARED
-        for secret in (tmp_path.parent, creatures.parent, "000.png"):
+        for secret in (tmp_path.parent, creatures.name, "000.png"):
             assert not any(str(secret).encode() in content for content in repo["files"].values())
 
 
@@ -94,8 +95,93 @@ def test_mishaps_and_second_pushes_end_well(run, hub):
         assert repo["private"]
         assert push().startswith(hub.url)
         assert repo["files"].keys() == SHARED
-        repo["private"] = False
+        assert "its history would show them" in push("public")  # although the patches are gone from the top
+        assert repo["private"]
+        with_patches = next(iter(repo["history"].values()))
+        repo["history"], repo["branches"] = {}, {"a" * 40: with_patches}
+        assert "its history would show them" in push("public")
+        repo["branches"] = {"b" * 40: with_patches | {"patches/index.json": b"those of an earlier model"}}
+        assert "its history would show them" in push("public", "with_patches")
+        repo["branches"] = {"a" * 40: with_patches}
+        hub.card_errors = ["license must be a known one"]
+        assert "license must be a known one" in push("public", "with_patches")
+        assert repo["private"]
+        hub.card_errors = []
+        assert push("public", "with_patches").startswith(hub.url)
+        assert not repo["private"]
         assert "exists and is public" in push()
+
+
+RELEASED = """
+import sys, pinet_timm, timm, torch
+model = pinet_timm.load_model(sys.argv[1])
+pinet_timm.record_results(model, {"photos": 2, "accuracy": 50.0})
+pinet_timm.push(model, "org/same")
+pinet_timm.push(sys.argv[2], "org/released")
+timm.models.push_to_hf_hub(model, "org/timm", private=True)
+assert pinet_timm.load_model("hf-hub:org/timm").record == model.record
+model.neck.mix.weight.data[3, 3] += 1
+pinet_timm.push(model, "org/changed")
+try:
+    pinet_timm.load_model("hf-hub:org/gated")
+except pinet_timm.PinetError as error:
+    print(error)
+"""
+
+
+def test_a_push_has_the_users_text_but_no_folder_name_and_no_stale_figure(hub, tmp_path):
+    folders = [shutil.copytree(ROOT / "tests/saved/1/model", tmp_path / name) for name in "ab"]
+    for folder in folders:
+        for file in (folder / "config.json", folder / "README.md"):
+            file.write_text(re.sub(r'(?m)(?<=")photos(?=")|(?<=k on )photos|^photos', "clinic7", file.read_text()))
+        file.write_text(file.read_text() + "\nNot for commercial use.\n")
+    hub.repos["org/gated"] = {"private": False, "files": {}, "gated": True}
+    with hub.environment():
+        assert "org/gated is gated" in python(RELEASED, *folders)
+    for name, results in {"same": {"photos": 2, "accuracy": 50.0}, "changed": {}, "released": {}}.items():
+        files = hub.repos[f"org/{name}"]["files"]
+        card = ModelCard(files["README.md"].decode())
+        assert json.loads(files["config.json"])["pinet"]["results"] == results
+        assert bool(card.data.eval_results) == ("| Accuracy | 50.0 |" in card.text) == bool(results)
+        assert card.text.count("Not for commercial use.") == 1
+        assert not any(b"clinic7" in content for content in files.values())
+
+
+NO_NETWORK = """
+import json, sys, time, pinet_timm, timm
+from huggingface_hub import constants
+from pinet_timm import connection
+load, push = pinet_timm.load_model, pinet_timm.push
+push(sys.argv[1], "org/m")
+load("hf-hub:org/m")
+found = []
+for endpoint, job in [
+    (sys.argv[2], lambda: load("hf-hub:org/m").num_classes),
+    (sys.argv[2], lambda: timm.create_model("pinet_test_resnet", pretrained=True)),
+    (sys.argv[3], lambda: load("hf-hub:org/other")),
+    (sys.argv[3], lambda: push(sys.argv[1], "org/m")),
+]:
+    constants.ENDPOINT, connection._last_asked = endpoint, -1e9
+    constants.HUGGINGFACE_CO_URL_TEMPLATE = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+    start = time.monotonic()
+    try:
+        answer = job()
+    except pinet_timm.PinetError as error:
+        answer = error
+    found.append([str(answer), time.monotonic() - start])
+assert not constants.HF_HUB_OFFLINE
+print(json.dumps(found))
+"""
+
+
+def test_without_a_network_the_cache_is_used_or_the_failure_is_quick(hub):
+    with socket.create_server(("127.0.0.1", 0)) as silent, socket.socket() as closed, hub.environment():
+        closed.bind(("127.0.0.1", 0))
+        endpoints = [f"http://127.0.0.1:{one.getsockname()[1]}" for one in (silent, closed)]
+        answers, seconds = zip(*json.loads(python(NO_NETWORK, ROOT / "tests/saved/1/model", *endpoints)))
+    assert answers[0] == "2"
+    assert all("Check your connection" in answer for answer in answers[1:])
+    assert max(seconds) < 5
 
 
 def test_a_card_has_valid_metadata_and_only_measured_results(creatures, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -34,10 +35,10 @@ def step_of(output):
     return -1
 
 
-def start(creatures, output, reached):
+def start(creatures, output, reached, *more):
     """A real process, once `reached()` holds."""
     job = subprocess.Popen(
-        [*PINET, *arguments(creatures, output)],
+        [*PINET, *arguments(creatures, output, *more)],
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -70,6 +71,16 @@ def test_a_stopped_run_resumes(how, step, creatures, unbroken, tmp_path):
     assert "epochs (was 4, now 5)" in pinet(*arguments(creatures, tmp_path, "--resume", "--epochs", 5)).err
     assert "photos or their labels" in pinet(*arguments(creatures / "images", tmp_path, "--resume")).err
     assert_resumes(creatures, tmp_path, unbroken)
+
+
+def test_a_stopped_overwrite_keeps_the_old_model_and_resumes_as_advised(creatures, run, unbroken, tmp_path):
+    output = shutil.copytree(run, tmp_path / "run")
+    job = start(creatures, output, lambda: step_of(output) >= 3, "--overwrite")
+    job.send_signal(signal.SIGINT)
+    assert "with --resume added" in job.communicate()[1]
+    assert same_weights(output, run)
+    assert pinet(*arguments(creatures, output, "--overwrite", "--resume")).code == 0
+    assert same_weights(output, unbroken)
 
 
 def test_a_full_disk_loses_nothing(creatures, unbroken, tmp_path):

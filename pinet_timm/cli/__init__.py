@@ -3,8 +3,10 @@
 import argparse
 import difflib
 import importlib
+import io
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -29,6 +31,11 @@ COMMANDS = (
     "zoo",
 )
 
+# How PyTorch words it for CUDA, MPS and the CPU, and how its libraries do.
+_OUT_OF_MEMORY = re.compile(
+    r"out ?of ?memory|can(no|')t allocate memory|not enough memory|ALLOC_FAILED|bad_alloc", re.I
+)
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -49,6 +56,9 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that cannot be printed still identifies its file: as its own bytes, or with escapes.
+        sys.stdout.reconfigure(errors="surrogateescape" if sys.stdout.encoding == "utf-8" else "backslashreplace")
     parser, commands = build_parser()
     args, unknown = parser.parse_known_args(argv)
     if unknown:
@@ -59,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("pinet_timm").setLevel(logging.INFO if is_first_process() else logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    resume = " Repeat the command with --resume to go on." if args.command == "train" else ""
+    resume = " Repeat the command with --resume added to go on." if args.command == "train" else ""
     try:
         args.run(args)
     except PinetError as error:
@@ -72,3 +82,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except OSError as error:
         sys.exit(f"pinet: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.{resume}")
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}")):
+            raise
+        smaller = "--accumulate 4, a smaller --batch-size, --img-size or --cache-mb" if resume else "fewer photos"
+        sys.exit(f"pinet: out of memory. Close other programs, or try {smaller}, or a smaller backbone.")

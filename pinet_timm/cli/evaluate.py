@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
 import pinet_timm
@@ -24,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--unseen", action="store_true", help="vouch that a Hub model never trained on this unsplit data"
     )
     parser.add_argument("--update-card", action="store_true", help="put the figures into the model's config and card")
+    options.add_data_name(parser)
     options.add_already_cropped(parser)
     options.add_precision(parser, "fp32")
     options.add_seed(parser)
@@ -46,14 +48,23 @@ def run(args: Namespace) -> None:
         "seed",
         "skip_unreadable",
     )
-    data = options.data_of(args)
-    results = pinet_timm.evaluate(args.model, data, **{name: getattr(args, name) for name in names})
-    options.say_figures(results)
-    for sigma, figures in list(results["by_sigma"].items())[1:]:
-        options.say(f"\nAt sigma {sigma}:")
-        options.say_figures(figures)
-    if args.json and options.is_first_process():
-        args.json.parent.mkdir(parents=True, exist_ok=True)
-        args.json.write_text(json.dumps(results, indent=2), "utf-8")
-    if args.update_card:
-        pinet_timm.record_results(args.model, results, data.name)
+    from pinet_timm.runs import saving  # which loads torch
+    from pinet_timm.writer import on_first_process, peek_json, writing_file
+
+    def holds_figures(path: Path) -> bool:
+        content = peek_json(path)
+        return {"photos", "by_sigma"} <= content.keys() and not any(isinstance(one, str) for one in content.values())
+
+    with on_first_process(writing_file(args.json, holds_figures) if args.json else nullcontext()) as draft:
+        model = pinet_timm.load_model(args.model)
+        with on_first_process(saving.updating_run(model) if args.update_card else nullcontext()) as folder:
+            data = options.data_of(args)
+            results = pinet_timm.evaluate(model, data, **{name: getattr(args, name) for name in names})
+            options.say_figures(results)
+            for sigma, figures in list(results["by_sigma"].items())[1:]:
+                options.say(f"\nAt sigma {sigma}:")
+                options.say_figures(figures)
+            if draft:
+                draft.write_text(json.dumps(results, indent=2), "utf-8")
+            if folder:
+                saving.write_results(model, folder, results, args.data_name or "", saving.hub_id_of(data))

@@ -15,6 +15,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     given = {name: getattr(args, name) for name in ("boxes", "already_cropped", "figures", "overwrite")}
+    if not options.is_first_process():
+        return
     with options.naming_bad_photos() as on_error:
         page = pinet_timm.explain_all(args.model, args.images, args.output, on_error=on_error, **given)
         if page.exists():

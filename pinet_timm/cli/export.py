@@ -14,4 +14,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    options.say(pinet_timm.export_onnx(args.model, args.onnx, overwrite=args.overwrite))
+    if options.is_first_process():
+        options.say(pinet_timm.export_onnx(args.model, args.onnx, overwrite=args.overwrite))

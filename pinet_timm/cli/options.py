@@ -26,6 +26,11 @@ def add_data(parser: ArgumentParser) -> None:
     parser.add_argument("--label-column", metavar="NAME", help="likewise")
 
 
+def add_data_name(parser: ArgumentParser) -> None:
+    about = "what the config and card call the data (default: a Hub id, and no name for local data)"
+    parser.add_argument("--data-name", metavar="NAME", help=about)
+
+
 def data_of(args: Namespace) -> Any:
     return pinet_timm.load_data(args.data, args.image_column, args.label_column, getattr(args, "group_by", None))
 
@@ -63,7 +68,7 @@ def add_images(parser: ArgumentParser) -> None:
 
 @contextmanager
 def naming_bad_photos() -> Iterator[Callable[[Exception], None]]:
-    """Lets the good photos finish, then fails with the names of the bad."""
+    """Yield an `on_error` that lets the good photos finish, and then fail with the names of the bad ones."""
     errors: list[Exception] = []
     yield errors.append
     if errors:
@@ -75,7 +80,7 @@ def is_first_process() -> bool:
 
 
 def say(text: object) -> None:
-    """A result, once however many processes there are."""
+    """Print a result once, however many processes there are."""
     if is_first_process():
         print(text, flush=True)
 

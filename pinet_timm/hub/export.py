@@ -5,6 +5,7 @@ import json
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from pinet_timm.errors import PinetError
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.runs.store import ModelLike, load_model
+from pinet_timm.writer import writing_file
 
 
 class _WithMaps(nn.Module):
@@ -34,7 +36,17 @@ def export_onnx(model: ModelLike, path: str | Path, *, overwrite: bool = False) 
         raise PinetError("ONNX export needs two more packages: pip install onnx onnxscript")
     if path.exists() and not overwrite:
         raise PinetError(f"{path} exists. Pass --overwrite to replace it.")
-    model = copy.deepcopy(load_model(model)).cpu().float()
+    with writing_file(path, _is_export) as draft:
+        _program(copy.deepcopy(load_model(model)).cpu().float()).save(draft, external_data=False)
+    return path
+
+
+def _is_export(path: Path) -> bool:
+    content = path.read_bytes()
+    return content.startswith(b"\x08") and b"similarity_maps" in content and b"prototype_classes" in content
+
+
+def _program(model: PrototypeNet) -> Any:
     example = torch.zeros(2, model.in_chans, *model.img_size)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
@@ -57,6 +69,4 @@ def export_onnx(model: ModelLike, path: str | Path, *, overwrite: bool = False) 
         "preprocessing": preprocessing | {"pixel_range": [0, 1], "crop": model.record.crop},
     }
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    program.save(path, external_data=False)
-    return path
+    return program

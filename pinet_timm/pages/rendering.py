@@ -1,11 +1,9 @@
-"""Renders a self-contained page, and writes it without destroying anything."""
+"""Renders a self-contained page."""
 
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pinet_timm.errors import PinetError
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.pages.pictures import RAMP, data_url, spot, unsquashed
 from pinet_timm.runs.patches import Patches
@@ -19,22 +17,8 @@ def render(name: str, title: str, data: dict[str, Any]) -> str:
     return _TEMPLATES.get_template("page.html").render(name=name, title=title, data=data | {"ramp": RAMP})
 
 
-def check_page_folder(folder: Path, overwrite: bool, *names: str) -> None:
-    if folder.is_file():
-        raise PinetError(f"{folder} is a file. Choose a folder for the output.")
-    if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
-        raise PinetError(f"{folder / taken[0]} exists. Pass --overwrite to replace it, or choose another folder.")
-
-
-def write_text(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, "utf-8")
-    partial.replace(path)
-
-
 def about_model(model: PrototypeNet, patches: Patches | None) -> dict[str, Any]:
-    """Its name, and just what its prototypes are where they cannot be shown."""
+    """The model's name and threshold, and a note on what its prototypes are if their patches cannot be shown."""
     note = None
     if not model.record.projected:
         note = (

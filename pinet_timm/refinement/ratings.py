@@ -2,19 +2,17 @@
 
 import csv
 import io
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock
 
 from pinet_timm.data.folders import NameFinder
 from pinet_timm.data.photos import Photo
 from pinet_timm.data.tables import IMAGE_COLUMN, Row, as_text, read_table
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.runs.patches import fingerprint
+from pinet_timm.writer import writing_file
 
 # The poster's rubric: each rating, its words, and the share of the highlight on the object that it starts above.
 RUBRIC = {
@@ -63,12 +61,11 @@ def read_ratings(paths: Sequence[Path], model: PrototypeNet, photos: Sequence[Ph
 
 
 class RatingsFile:
-    """Adds to a file and takes back. Each change is on disk, whole, when it returns."""
+    """Adds ratings to a file, and takes them back. Each change is on disk, whole, when its method returns."""
 
     def __init__(self, path: Path, model: PrototypeNet, photos: Sequence[Photo]) -> None:
         self.path, self.model, self.photos = path, model, photos
         self._key = fingerprint(model)
-        path.parent.mkdir(parents=True, exist_ok=True)
 
     def _exists(self) -> bool:
         return self.path.exists() and self.path.stat().st_size > 0
@@ -92,17 +89,13 @@ class RatingsFile:
     @contextmanager
     def _rows(self) -> Iterator[list[dict[str, str]]]:
         """Read afresh and write whole, which keeps what another rater or a spreadsheet has added meanwhile."""
-        with FileLock(self.path.with_name(f".{self.path.name}.lock")):
+        # No row is lost, and `read_table` refuses a file that holds something else than ratings.
+        with writing_file(self.path, lambda path: True, wait=60) as draft:
             rows = [row.cells for row in read_table(self.path, _REQUIRED)] if self._exists() else []
             yield rows
             text = io.StringIO()
             table = csv.DictWriter(text, list(dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)])))
             table.writeheader()
             table.writerows({name: as_text(cell) for name, cell in row.items()} for row in rows)
-            partial = self.path.with_name(f".{self.path.name}.partial")
-            with partial.open("wb") as file:
-                # Excel reads UTF-8 only after a byte-order mark, which simple readers trip over.
-                file.write(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig"))
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path)
+            # Excel reads UTF-8 only after a byte-order mark, which simple readers trip over.
+            draft.write_bytes(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig"))

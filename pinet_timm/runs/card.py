@@ -1,13 +1,15 @@
-"""A model card, made from nothing but the model's own record."""
+"""The part of a model card that is generated, from nothing but the model and its record."""
 
 import re
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, UndefinedError
 
+from pinet_timm.errors import PinetError
+from pinet_timm.models.builder import PREFIX
 from pinet_timm.models.network import PrototypeNet
-from pinet_timm.models.registry import PREFIX
+from pinet_timm.models.record import Record
 
 _METRICS = {
     "accuracy": "Accuracy",
@@ -30,18 +32,29 @@ _HUB_LICENCES |= {"cc-by-4.0", "cc-by-sa-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0"
 
 
 def _plain(value: Any) -> str:
-    """Users' names as text, never as Markdown or HTML."""
+    """Escape a user's name, so that it shows as text and never acts as Markdown or HTML."""
     return re.sub(
         r"[\\`*\[\]<>|&#~$!{}]|(?<!\w)_|_(?!\w)", lambda mark: f"&#{ord(mark[0])};", " ".join(str(value).split())
     )
 
 
-def model_card(model: PrototypeNet, repo_id: str | None = None) -> str:
-    cfg, record = model.pretrained_cfg, model.record
+def generated_card(model: PrototypeNet, record: Record, repo_id: str | None = None) -> tuple[dict[str, Any], str]:
+    """The card's metadata and its Markdown.
+
+    Cards of format version 1 do not mark their generated lines, which are recognised by generating them again. So the
+    template must keep its wording for a record of that version.
+    """
+    cfg = model.pretrained_cfg
     name = cfg["architecture"] + (f".{cfg['tag']}" if cfg.get("tag") else "")
-    data_name = record.tested_on
     results = {key: round(float(record.results[key]), 1) for key in _METRICS if key in record.results}
     licence = (cfg.get("license") or "unknown").lower()
+    hub_id, _, revision = record.tested_on_id.partition("@")
+    tested_on: dict[str, Any] = {
+        "dataset_type": hub_id or "imagefolder",  # the Hub's usual word for local photos
+        "dataset_name": record.tested_on or "Unnamed data",
+        "dataset_revision": revision or None,
+        "dataset_split": "test",
+    }
     metadata = ModelCardData(
         library_name="timm",
         pipeline_tag="image-classification",
@@ -52,13 +65,7 @@ def model_card(model: PrototypeNet, repo_id: str | None = None) -> str:
         model_name=name if results else None,
         eval_results=[
             EvalResult(
-                "image-classification",
-                data_name,
-                data_name,
-                key,
-                value,
-                metric_name=_METRICS[key],
-                dataset_split="test",
+                "image-classification", metric_type=key, metric_value=value, metric_name=_METRICS[key], **tested_on
             )
             for key, value in results.items()
         ]
@@ -68,13 +75,16 @@ def model_card(model: PrototypeNet, repo_id: str | None = None) -> str:
         loader=PackageLoader("pinet_timm.runs"), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     pages.filters["plain"] = _plain
-    return pages.get_template("card.md").render(
-        metadata=metadata.to_yaml(),
-        name=name,
-        backbone=name.removeprefix(PREFIX),
-        model=model,
-        record=record,
-        licence=licence,
-        source=f"hf-hub:{repo_id}" if repo_id else "local-dir:.",
-        results={_METRICS[key]: value for key, value in results.items()},
-    )
+    try:
+        text = pages.get_template("card.md").render(
+            name=name,
+            backbone=name.removeprefix(PREFIX),
+            model=model,
+            record=record,
+            licence=licence,
+            source=f"hf-hub:{repo_id}" if repo_id else "local-dir:.",
+            results={_METRICS[key]: value for key, value in results.items()},
+        )
+    except UndefinedError as error:
+        raise PinetError(f"The record in the model's config.json is damaged ({error}).") from error
+    return metadata.to_dict(), text.encode(errors="replace").decode()

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -11,16 +12,13 @@ from huggingface_hub.errors import EntryNotFoundError
 from PIL import Image
 from torch import Tensor
 
-from pinet_timm.data.decoding import to_image
 from pinet_timm.data.loader import ahead
-from pinet_timm.data.photos import Photo
-from pinet_timm.models.builder import is_saved, saved_file
-from pinet_timm.models.geometry import FRAME, cell_centres
+from pinet_timm.models.builder import is_saved, reading, saved_file
 from pinet_timm.models.network import PrototypeNet
-from pinet_timm.prototypes.scan import Scanner
 
 FOLDER = "patches"
-_INDEX = "index.json"
+INDEX = f"{FOLDER}/index.json"
+PICTURE = re.compile(rf"{FOLDER}/\d{{5,}}\.png")
 
 
 @dataclass
@@ -28,7 +26,7 @@ class Source:
     """Where one prototype came from.
 
     Attributes:
-        file: the picture in `patches/`: exactly the pixels that the model was given, and no metadata.
+        file: the picture in `patches/`. It has exactly the pixels that the model was given, and no metadata.
         name: the photo's name in the training data.
         aspect: width over height before it was squashed.
         cell: row and column in z.
@@ -41,6 +39,11 @@ class Source:
     cell: list[int]
     point: list[int]
 
+    def is_sound(self) -> bool:
+        """Whether values that were read from a file have the right types."""
+        texts = isinstance(self.file, str) and isinstance(self.name, str)
+        return texts and self.aspect > 0 and all(len(pair) == 2 and min(pair) >= 0 for pair in (self.cell, self.point))
+
 
 @dataclass
 class Patches:
@@ -51,27 +54,35 @@ class Patches:
 
     @classmethod
     def of(cls, model: PrototypeNet) -> "Patches | None":
-        """Those saved with `model`, unless there are none or its prototypes have changed since."""
+        """The patches that were saved with `model`, or None if there are none or the model has changed since."""
         cfg = model.pretrained_cfg
         if not (is_saved(cfg) and model.record.projected):
             return None
         try:
-            index = json.loads(saved_file(cfg, f"{FOLDER}/{_INDEX}").read_text("utf-8"))
+            path = saved_file(cfg, INDEX)
+            content = path.read_bytes()
         except (FileNotFoundError, EntryNotFoundError):
             return None
-        if index["prototypes"] != fingerprint(model):
-            return None
+        with reading(path, "Restore it from a copy, or delete it to go on without the patches."):
+            index = json.loads(content)
+            if index["prototypes"] != fingerprint(model):
+                return None
+            sources = [Source(**source) for source in index["sources"]]
+            if len(sources) != len(model.bank()) or not all(source.is_sound() for source in sources):
+                raise ValueError("it does not give one source for each prototype")
 
         def open_picture(file: str) -> Image.Image:
             # Only the last part of the name, since the index may come from a stranger.
             return Image.open(saved_file(cfg, f"{FOLDER}/{PurePosixPath(file).name}")).convert("RGB")
 
-        return cls([Source(**source) for source in index["sources"]], open_picture)
+        return cls(sources, open_picture)
 
     def subset(self, kept: Tensor) -> "Patches":
+        """The patches of the prototypes at the indices `kept`."""
         return replace(self, sources=[self.sources[index] for index in kept.tolist()])
 
     def anonymous(self) -> "Patches":
+        """The same patches without the names of their photos."""
         return replace(self, sources=[replace(source, name="") for source in self.sources])
 
     def save(self, model: PrototypeNet, run: Path) -> None:
@@ -80,7 +91,7 @@ class Patches:
         files = {source.file for source in self.sources}
         list(ahead(lambda file: self.open(file).save(folder / PurePosixPath(file).name, compress_level=1), files))
         index = {"prototypes": fingerprint(model), "sources": [asdict(source) for source in self.sources]}
-        (folder / _INDEX).write_text(json.dumps(index), "utf-8")
+        (run / INDEX).write_text(json.dumps(index), "utf-8")
 
 
 def fingerprint(model: PrototypeNet) -> str:

@@ -1,18 +1,18 @@
 """A run's state as one safetensors file, replaced atomically. Loading it runs no code."""
 
 import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from pinet_timm.errors import PinetError
+from pinet_timm.runs.folder import checkpoint_metadata
 from pinet_timm.runtime import portable
+from pinet_timm.writer import keep_aside, writing_file
 
 FORMAT_VERSION = 1
 
@@ -39,7 +39,7 @@ class Progress:
 
 @dataclass
 class Checkpoint:
-    """`identity` holds all that decides the result: a run resumes only with the same."""
+    """The checkpoint file of a run. `identity` holds all that decides the result, and must match to resume."""
 
     path: Path
     identity: dict[str, Any]
@@ -51,23 +51,15 @@ class Checkpoint:
         tensors |= {f"progress/{name}": value for name, value in vars(progress).items() if isinstance(value, Tensor)}
         plain = {name: value for name, value in vars(progress).items() if not isinstance(value, Tensor)}
         about = {"format_version": FORMAT_VERSION, "identity": self.identity, "progress": plain}
-        partial = self.path.with_suffix(".partial")
-        try:
-            with partial.open("wb") as file:
-                file.write(save(portable(tensors), {"pinet": json.dumps(about)}))
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path)
-        finally:
-            partial.unlink(missing_ok=True)
+        if self.path.exists() and not checkpoint_metadata(self.path):
+            keep_aside(self.path)
+        with writing_file(self.path, checkpoint_metadata) as draft:
+            draft.write_bytes(save(portable(tensors), {"pinet": json.dumps(about)}))
 
     def check(self) -> dict[str, Any]:
         """Refuse a checkpoint of another run, and return its metadata."""
-        try:
-            with safe_open(self.path, "pt") as file:
-                about = json.loads(file.metadata()["pinet"])
-        except (SafetensorError, KeyError, TypeError) as error:
-            raise PinetError(f"{self.path} is damaged. Start again with --overwrite.") from error
+        if not (about := checkpoint_metadata(self.path)):
+            raise PinetError(f"{self.path} is damaged. Start again with --overwrite.")
         if about["format_version"] > FORMAT_VERSION:
             raise PinetError(f"{self.path} was written by a newer pinet_timm. Upgrade to resume it.")
         require_same(about["identity"], self.identity)
@@ -91,6 +83,7 @@ class Checkpoint:
 
 
 def require_same(before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Refuse to go on with a run whose identity was `before`, if that differs from `now`."""
     if changed := [key for key in now if key in before and before[key] != now[key]]:
         details = "; ".join(
             "the photos or their labels" if key == "data" else f"{key} (was {before[key]}, now {now[key]})"

@@ -15,6 +15,7 @@ from pinet_timm.evaluation import metrics
 from pinet_timm.evaluation.faithfulness import faithfulness
 from pinet_timm.evaluation.observation import View, _named, explanation_figures, observe
 from pinet_timm.evaluation.perturbations import UNSEEN
+from pinet_timm.models.record import Figures
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.runs.store import ModelLike, split_record
 from pinet_timm.workflows.ensemble import load_members, summed_logits
@@ -76,7 +77,9 @@ def evaluate(
     table["balanced_accuracy", "clean"] = fmean(by_class.values())
     table |= {key: fmean(one[key] for one in figures) for key in figures[0] if all(key in one for one in figures)}
 
-    results: dict[str, Any] = {"photos": len(photos)}
+    results = Figures(photos=len(photos))
+    if len(members) == 1 and levels[0] == NOISE_SIGMA and not (uncertain or members[0].uses_uncertain):
+        results.weights = members[0].weights_fingerprint()
     by_sigma: dict[str, dict[str, float]] = defaultdict(dict)
     for (name, view), value in table.items():
         if isinstance(view, float):
@@ -85,4 +88,5 @@ def evaluate(
                 results[name if name.endswith("stability") else f"{name}_noisy"] = value
         else:
             results[name if view == "clean" else f"{name}_{view}"] = value
-    return results | {"by_sigma": dict(by_sigma), "accuracy_by_class": by_class}
+    results.update(by_sigma=dict(by_sigma), accuracy_by_class=by_class)
+    return results

@@ -1,6 +1,7 @@
 """Explains one photo, or many as a page and a JSON file."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from html import escape
@@ -12,14 +13,14 @@ from pinet_timm.data.inputs import ImageLike, Images, OnError, gather_photos
 from pinet_timm.data.photos import Box
 from pinet_timm.errors import PinetError
 from pinet_timm.explanation.evidence import ExplanationData, explanations
-from pinet_timm.pages import rendering
 from pinet_timm.pages.explanations import explanation_page
 from pinet_timm.pages.figure import draw_figure
+from pinet_timm.pages.report_files import DATA, FIGURES, PAGE, RECOGNISERS, REPORT, save_figure
 from pinet_timm.progress import progress
 from pinet_timm.runs.store import ModelLike, load_model
+from pinet_timm.writer import writing_file, writing_folder
 
 MAX_PHOTOS = 5000
-_PAGE, _DATA, _FIGURES = "index.html", "explanations.json", "figures"
 
 
 class Explanation(ExplanationData):
@@ -33,14 +34,15 @@ class Explanation(ExplanationData):
         return explanation_page([self])
 
     def save(self, path: str | Path) -> None:
-        """As a page, as data or as a figure, by the suffix: .html, .json or .png."""
-        path = Path(path)
-        if path.suffix == ".png":
-            self.figure().save(path, dpi=(300, 300))
-        elif path.suffix in (".html", ".json"):
-            path.write_text(self.html() if path.suffix == ".html" else json.dumps(self.to_dict(), indent=1), "utf-8")
-        else:
-            raise PinetError(f"An explanation is saved as .html, .json or .png, not as {path.name}.")
+        """Save it as a page (.html), as data (.json) or as a figure (.png). Only an explanation is replaced."""
+        suffix = Path(path).suffix
+        if suffix not in RECOGNISERS:
+            raise PinetError(f"An explanation is saved as .html, .json or .png, not as {Path(path).name}.")
+        with writing_file(path, RECOGNISERS[suffix]) as draft:
+            if suffix == ".png":
+                save_figure(self.figure(), draft)
+            else:
+                draft.write_text(self.html() if suffix == ".html" else json.dumps(self.to_dict(), indent=1), "utf-8")
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and script apart from the notebook's.
@@ -81,27 +83,27 @@ def explain_all(
 
     With `figures`, each photo also gets a PNG in `figures/`. The other arguments are as for `predict`.
     """
-    output = Path(output)
-    rendering.check_page_folder(output, overwrite, _PAGE, _DATA, *[_FIGURES] * figures)
-    photos = gather_photos(images, boxes)
-    if len(photos) > MAX_PHOTOS:
-        raise PinetError(
-            f"One page holds up to {MAX_PHOTOS} photos, and these are {len(photos)}. Explain them in parts."
-        )
-    records: list[str] = []
+    with writing_folder(output, REPORT, overwrite) as folder:
+        photos = gather_photos(images, boxes)
+        if len(photos) > MAX_PHOTOS:
+            raise PinetError(
+                f"One page holds up to {MAX_PHOTOS} photos, and these are {len(photos)}. Explain them in parts."
+            )
+        records: list[str] = []
 
-    def recorded(stream: Iterable[ExplanationData]) -> Iterator[ExplanationData]:
-        for number, explanation in enumerate(progress(stream, "Explaining", len(photos)), 1):
-            records.append(json.dumps(explanation.to_dict()))
-            if figures:
-                (output / _FIGURES).mkdir(parents=True, exist_ok=True)
-                Explanation(**vars(explanation)).save(
-                    output / _FIGURES / f"{number:04}-{Path(explanation.image).stem[:80]}.png"
-                )
-            yield explanation
+        def recorded(stream: Iterable[ExplanationData]) -> Iterator[ExplanationData]:
+            for number, explanation in enumerate(progress(stream, "Explaining", len(photos)), 1):
+                records.append(json.dumps(explanation.to_dict()))
+                if figures:
+                    (folder.stage / FIGURES).mkdir(exist_ok=True)
+                    stem = os.fsencode(Path(explanation.image).stem[:80])[:200].decode(errors="ignore")
+                    path = folder.stage / FIGURES / f"{number:04}-{stem}.png"
+                    save_figure(Explanation(**vars(explanation)).figure(), path)
+                yield explanation
 
-    page = explanation_page(recorded(explanations(load_model(model), photos, already_cropped, on_error)))
-    if records:
-        rendering.write_text(output / _DATA, "[\n" + ",\n".join(records) + "\n]\n")
-        rendering.write_text(output / _PAGE, page)
-    return output / _PAGE
+        page = explanation_page(recorded(explanations(load_model(model), photos, already_cropped, on_error)))
+        if records:
+            (folder.stage / DATA).write_text("[\n" + ",\n".join(records) + "\n]\n", "utf-8")
+            (folder.stage / PAGE).write_text(page, "utf-8")
+            folder.commit()
+    return folder.path / PAGE

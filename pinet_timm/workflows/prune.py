@@ -16,7 +16,9 @@ from pinet_timm.prototypes.pruning import thin_out
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.survey import Survey
 from pinet_timm.runs import store
+from pinet_timm.runs.folder import writing_run
 from pinet_timm.runs.patches import Patches
+from pinet_timm.runs.saving import write_model
 
 _PHOTOS = 4000
 
@@ -35,29 +37,28 @@ def prune(
     if keep is not None and not 0 < keep <= 1:
         raise PinetError(f"keep is a share above 0 and up to 1, not {keep}.")
     output, original, data = Path(output), store.load_model(model), load_data(data)
-    store.check_output(output, overwrite, store.folder_of(original))
-    split, patches = store.split_record(original), Patches.of(original)
-    train, held_out = photos_to_learn_from(data, split)
-    scanner = Scanner.for_data(original, train, "auto")
-    survey = Survey.of(scanner, held_out + train[:: math.ceil(len(train) / _PHOTOS)])
-    if len(survey.labels.unique()) < original.num_classes:
-        raise PinetError(f"Pruning needs photos of every class of the model, and {data.name} lacks some.")
-    factors = thin_out(original, survey, keep)
-    kept = factors.nonzero()[:, 0]
+    with writing_run(output, overwrite, store.folder_of(original)) as run:
+        split, patches = store.split_record(original), Patches.of(original)
+        train, held_out = photos_to_learn_from(data, split)
+        scanner = Scanner.for_data(original, train, "auto")
+        survey = Survey.of(scanner, held_out + train[:: math.ceil(len(train) / _PHOTOS)])
+        if len(survey.labels.unique()) < original.num_classes:
+            raise PinetError(f"Pruning needs photos of every class of the model, and {data.name} lacks some.")
+        factors = thin_out(original, survey, keep)
+        kept = factors.nonzero()[:, 0]
 
-    pruned = copy.deepcopy(original)
-    pruned.keep_prototypes(kept)
-    pruned.head.rescale(factors[kept].to(pruned.device))
-    pruned.record.results = {}
-    pruned.record.history.append(f"pruned from {len(survey.classes)} to {len(kept)} prototypes")
-    calibrate(Scanner(pruned, scanner.loader), held_out)
-    with store.working_in(output):
-        store.write_model(pruned, output, patches and patches.subset(kept), split)
+        pruned = copy.deepcopy(original)
+        pruned.keep_prototypes(kept)
+        pruned.head.rescale(factors[kept].to(pruned.device))
+        pruned.record = pruned.record.with_event(f"pruned from {len(survey.classes)} to {len(kept)} prototypes")
+        pruned.note_measured(projected=original.verified_record().projected, results={}, tested_on="", tested_on_id="")
+        calibrate(Scanner(pruned, scanner.loader), held_out)
 
-    report: dict[str, Any] = {"prototypes_before": len(survey.classes), "prototypes_after": len(kept)}
-    for prefix, photos in (("held_out_accuracy", held_out), ("accuracy", photos_to_report_on(data, split))):
-        if photos:
-            scores, labels = scanner.exact().scores(photos, "Scoring"), scanner.labels(photos)
-            report[f"{prefix}_before"] = percent(original.head(scores).argmax(1).cpu() == labels)
-            report[f"{prefix}_after"] = percent(pruned.head(scores[:, kept]).argmax(1).cpu() == labels)
+        report: dict[str, Any] = {"prototypes_before": len(survey.classes), "prototypes_after": len(kept)}
+        for prefix, photos in (("held_out_accuracy", held_out), ("accuracy", photos_to_report_on(data, split))):
+            if photos:
+                scores, labels = scanner.exact().scores(photos, "Scoring"), scanner.labels(photos)
+                report[f"{prefix}_before"] = percent(original.head(scores).argmax(1).cpu() == labels)
+                report[f"{prefix}_after"] = percent(pruned.head(scores[:, kept]).argmax(1).cpu() == labels)
+        write_model(pruned, run, patches and patches.subset(kept), split)
     return report

@@ -23,6 +23,8 @@ from pinet_timm.refinement.judging import Judge
 from pinet_timm.refinement.ratings import read_ratings
 from pinet_timm.refinement.repair import repair
 from pinet_timm.runs import store
+from pinet_timm.runs.folder import REPORT, REPORT_DATA, REWARD, writing_run
+from pinet_timm.runs.saving import write_model
 from pinet_timm.training.loop import Loop
 
 _EPOCHS, _FEWEST_STEPS = 4, 140
@@ -51,59 +53,59 @@ def refine(
     if (ratings is None) == (reward is None):
         raise PinetError("Give either ratings or a reward model.")
     output, original, data = Path(output), store.load_model(model), load_data(data)
-    store.check_output(output, overwrite, store.folder_of(original))
-    split = store.split_record(original)
-    train, held_out = photos_to_learn_from(data, split)
-    if epochs is None:
-        epochs = max(_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(len(train) / Recipe.batch_size)))
-    recipe = retraining_recipe(original, epochs)
-    model = copy.deepcopy(original)
-    scanner = Scanner.for_data(model, train, runtime.resolve_precision(precision, model.device))
-    if not all(scanner.by_class(train)):
-        raise PinetError(f"Refinement needs training photos of every class of the model, and {data.name} lacks some.")
+    with writing_run(output, overwrite, store.folder_of(original)) as run:
+        split = store.split_record(original)
+        train, held_out = photos_to_learn_from(data, split)
+        if epochs is None:
+            epochs = max(_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(len(train) / Recipe.batch_size)))
+        recipe = retraining_recipe(original, epochs)
+        model = copy.deepcopy(original)
+        scanner = Scanner.for_data(model, train, runtime.resolve_precision(precision, model.device))
+        if not all(scanner.by_class(train)):
+            raise PinetError(
+                f"Refinement needs training photos of every class of the model, and {data.name} lacks some."
+            )
 
-    # Until retraining, the backbone stays as it is, and so runs only once on each photo.
-    frozen = scanner.remembering()
-    if ratings is not None:
-        paths = [Path(path) for path in ([ratings] if isinstance(ratings, str | Path) else ratings)]
-        judge = Judge.fit(frozen, train, read_ratings(paths, model, train), seed)
-    else:
-        judge = Judge.load(str(reward), scanner)
-    approval = judge.approval(train)
-    banks, actions = repair(frozen, train, approval, seed)
+        # Until retraining, the backbone stays as it is, and so runs only once on each photo.
+        frozen = scanner.remembering()
+        if ratings is not None:
+            paths = [Path(path) for path in ([ratings] if isinstance(ratings, str | Path) else ratings)]
+            judge = Judge.fit(frozen, train, read_ratings(paths, model, train), seed)
+        else:
+            judge = Judge.load(str(reward), scanner)
+        approval = judge.approval(train)
+        banks, actions = repair(frozen, train, approval, seed)
 
-    tests = photos_to_report_on(data, split)
-    shown, kind = (tests, "test") if tests else (held_out, "held-out") if held_out else (train, "training")
-    stages = Stages(shown, judge.approval(shown))
-    stages.measure("Before", frozen.exact())
-    for stage, bank in banks.items():
-        with torch.no_grad():
-            model.head.prototypes.weight.copy_(bank)
-            if model.head_kind == "pinet":
-                model.head.uncertain.weight[list(actions)] = bank[list(actions)]
-        stages.measure(stage, frozen.exact())
+        tests = photos_to_report_on(data, split)
+        shown, kind = (tests, "test") if tests else (held_out, "held-out") if held_out else (train, "training")
+        stages = Stages(shown, judge.approval(shown))
+        stages.measure("Before", frozen.exact())
+        for stage, bank in banks.items():
+            with torch.no_grad():
+                model.head.prototypes.weight.copy_(bank)
+                if model.head_kind == "pinet":
+                    model.head.uncertain.weight[list(actions)] = bank[list(actions)]
+            stages.measure(stage, frozen.exact())
 
-    if retrain:
-        loop = Loop(scanner, train, recipe, seed, approval=approval)
-        loop.state.anchors = peak_places(frozen, train)
-        origins = loop.run().origins
-    else:
-        origins = project(frozen, train)
-    assert origins is not None
-    stages.measure("Retrained" if retrain else "Projected", (scanner if retrain else frozen).exact())
+        if retrain:
+            loop = Loop(scanner, train, recipe, seed, approval=approval)
+            loop.state.anchors = peak_places(frozen, train)
+            origins = loop.run().origins
+        else:
+            origins = project(frozen, train)
+        assert origins is not None
+        stages.measure("Retrained" if retrain else "Projected", (scanner if retrain else frozen).exact())
 
-    about = judge.about
-    counts = {action: list(actions.values()).count(action) for action in ("reweighed", "reselected")}
-    report = {"reward": about, "counts": counts, "photos": f"{len(shown)} {kind} photos", "stages": stages.figures}
-    how = f"{about['ratings']} ratings, {about['simulated']} of them simulated" if about else "a saved reward model"
-    model.record.history.append(f"refined with {'R3' if retrain else 'R2'} from {how}")
-    model.record.results = {}
-    calibrate(scanner, held_out)
-    split = split and split.also_seen({photo.digest for photo in train + held_out})
-    page = stages.page(scanner, report, actions).encode()
-    with store.working_in(output):
-        extras = {store.REWARD: judge.model.to_bytes(), store.REPORT: page, store.REPORT_DATA: report}
-        store.write_model(model, output, source_patches(scanner, train, origins), split, extras)
+        about = judge.about
+        counts = {action: list(actions.values()).count(action) for action in ("reweighed", "reselected")}
+        report = {"reward": about, "counts": counts, "photos": f"{len(shown)} {kind} photos", "stages": stages.figures}
+        how = f"{about['ratings']} ratings, {about['simulated']} of them simulated" if about else "a saved reward model"
+        model.record = model.record.with_event(f"refined with {'R3' if retrain else 'R2'} from {how}")
+        calibrate(scanner, held_out)
+        split = split and split.also_seen({photo.digest for photo in train + held_out})
+        page = stages.page(scanner, report, actions).encode()
+        extras = {REWARD: judge.model.to_bytes(), REPORT: page, REPORT_DATA: report}
+        write_model(model, run, source_patches(scanner, train, origins), split, extras)
     return report
 
 

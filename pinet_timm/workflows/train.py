@@ -3,7 +3,9 @@
 import hashlib
 import json
 import logging
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from pinet_timm.data.loader import CACHE_MB, Loader
 from pinet_timm.data.splits import Splits, make_splits
 from pinet_timm.errors import PinetError, listing
 from pinet_timm.methods.recipes import Recipe, get_recipe
-from pinet_timm.models.builder import CONFIG
+from pinet_timm.models.builder import CONFIG, reading
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.models.record import Record
 from pinet_timm.prototypes.familiarity import calibrate
@@ -27,6 +29,8 @@ from pinet_timm.prototypes.projection import source_patches
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.whitening import fit_features
 from pinet_timm.runs import store
+from pinet_timm.runs.folder import CHECKPOINT, LOG, TRACKER_FOLDER, writing_run
+from pinet_timm.runs.saving import hub_id_of, write_model
 from pinet_timm.training.checkpoint import Checkpoint, require_same
 from pinet_timm.training.loop import Loop
 from pinet_timm.training.protopnet import start_on_patches
@@ -53,6 +57,7 @@ def train(
     cache_mb: int = CACHE_MB,
     checkpoint_seconds: float = 60,
     log_with: str | None = None,
+    data_name: str | None = None,
     **settings: Any,
 ) -> PrototypeNet:
     """Train a prototype classifier, save it as the timm model folder `output`, and return it.
@@ -63,73 +68,98 @@ def train(
         recipe: a name or a `Recipe`; by default "default", or the kind that a fine-tuned model was trained with.
         crop: "box" to train on the data's box crops, or "none".
         pretrained: whether a timm name starts from its pretrained weights.
+        resume: go on with this run in `output`. With `overwrite` too, any other run there is replaced.
+        data_name: what the config and card call the data. By default only a Hub data set is named.
         settings: changes to the recipe, such as `epochs=20`.
     """
     output, start = Path(output), Start(model)
     recipe_name = recipe if isinstance(recipe, str) else "custom" if recipe else start.recipe_name
     recipe = get_recipe(recipe or start.recipe_name, **settings)
-    if crop not in (None, "none", "box") or accumulate < 1 or (resume and overwrite):
-        raise PinetError(
-            "crop is 'box' or 'none', accumulate is 1 or more, and resume and overwrite exclude each other."
-        )
+    if crop not in (None, "none", "box") or accumulate < 1:
+        raise PinetError("crop is 'box' or 'none', and accumulate is 1 or more.")
     if log_with and log_with not in (trackers := list(map(str, get_available_trackers()))):
         raise PinetError(f"The tracker {log_with!r} is not installed. Installed: {listing(trackers) or 'none'}.")
     if not 0 <= seed < 2**63:
         raise PinetError(f"The seed must be from 0 to 2**63, not {seed}.")
-    store.check_output(output, overwrite or resume, start.folder, "--resume to go on with it, --overwrite")
-    data = load_data(data)
-    boxed = all(photo.box for photo in data.photos)
-    if crop == "box" and not boxed:
-        raise PinetError(
-            f"--crop box needs a box for every photo, as the CUB and Cars layouts have. {data.name} has not."
+    with writing_run(output, overwrite or resume, start.folder, "--resume to go on with it, --overwrite") as run:
+        data = load_data(data)
+        boxed = all(photo.box for photo in data.photos)
+        if crop == "box" and not boxed:
+            raise PinetError(
+                f"--crop box needs a box for every photo, as the CUB and Cars layouts have. {data.name} has not."
+            )
+        crop = crop or (start.record.crop if boxed else "none")
+
+        torch.manual_seed(seed)
+        net = runtime.place(start.create(data.classes, recipe, img_size, pretrained))
+        precision = runtime.resolve_precision(precision, net.device)
+        scanner = Scanner(net, Loader(net.img_size, crop == "box", cache_mb), precision)
+        splits = make_splits(data, scanner.loader, seed, start.split, skip_unreadable)
+        counts = {name: len(getattr(splits, name)) for name in ("train", "val", "test")}
+        logger.info(
+            "%d classes: %d photos to train on, %d to calibrate, %d to test.", net.num_classes, *counts.values()
         )
-    crop = crop or (start.record.crop if boxed else "none")
 
-    torch.manual_seed(seed)
-    net = runtime.place(start.create(data.classes, recipe, img_size, pretrained))
-    precision = runtime.resolve_precision(precision, net.device)
-    scanner = Scanner(net, Loader(net.img_size, crop == "box", cache_mb), precision)
-    splits = make_splits(data, scanner.loader, seed, start.split, skip_unreadable)
-    counts = {name: len(getattr(splits, name)) for name in ("train", "val", "test")}
-    logger.info("%d classes: %d photos to train on, %d to calibrate, %d to test.", net.num_classes, *counts.values())
+        accelerator = Accelerator(log_with=log_with, project_dir=output / TRACKER_FOLDER)
+        how = {"seed": seed, "precision": precision, "accumulate": accumulate, "processes": accelerator.num_processes}
+        identity = {"data": _data_key(splits), "model": start.key, "pretrained": pretrained, "crop": crop}
+        identity |= {"img_size": list(net.img_size), **how, **asdict(recipe)}
+        checkpoint = Checkpoint(output / CHECKPOINT, identity)
+        stage = _stage_reached(output, checkpoint, overwrite) if resume else "new"
+        if stage == "finished":
+            logger.info("%s is already finished.", output)
+            return store.load_model(output)
 
-    accelerator = Accelerator(log_with=log_with, project_dir=output)
-    how = {"seed": seed, "precision": precision, "accumulate": accumulate, "processes": accelerator.num_processes}
-    identity = {"data": _data_key(splits), "model": start.key, "pretrained": pretrained, "crop": crop}
-    identity |= {"img_size": list(net.img_size), **how, **asdict(recipe)}
-    checkpoint = Checkpoint(output / store.WORK / "checkpoint.safetensors", identity)
-    resuming = resume and checkpoint.path.exists()
-    if resuming:
-        checkpoint.check()
-    elif resume and (output / CONFIG).exists():
-        require_same(json.loads((output / store.LOG).read_text("utf-8"))["identity"], identity)
-        logger.info("%s is already finished.", output)
-        return store.load_model(output)
-
-    with store.working_in(output):
-        accelerator.init_trackers("logs", asdict(recipe))
         loop = Loop(scanner, splits.train, recipe, seed, accelerator, accumulate, checkpoint, checkpoint_seconds)
-        if resuming:
+        if stage == "stopped":
             loop.resume()
         else:
             loop.state.anchors = _begin(scanner, splits, recipe, seed, start.keeps_head)
-        state = loop.run()
+        with _tracking(accelerator, asdict(recipe)):
+            state = loop.run()
+        name = data_name or hub_id_of(data)
         net.record = Record(
             crop=crop,
-            projected=recipe.project,
             base_model=net.record.base_model,
-            data={"name": data.name, **counts},
+            data=({"name": name} if name else {}) | counts,
             training={"recipe": recipe_name, **how, "settings": asdict(recipe)},
-            history=start.history,
+            history=tuple(start.history),
         )
+        net.note_measured(projected=recipe.project)
         calibrate(scanner, splits.val)
         patches = None
         if recipe.project and state.origins is not None:
             patches = source_patches(scanner, splits.train, state.origins)
-        store.write_model(net, output, patches, splits.record, {store.LOG: {"identity": identity, "epochs": state.log}})
-        for tracker in accelerator.trackers:
-            tracker.finish()
+        write_model(net, run, patches, splits.record, {LOG: {"identity": identity, "epochs": state.log}})
     return net
+
+
+def _stage_reached(output: Path, checkpoint: Checkpoint, overwrite: bool) -> str:
+    """Whether this run is "stopped", "finished" or "new" in `output`. Another run there is refused, or overwritten."""
+    try:
+        if checkpoint.path.exists():
+            checkpoint.check()
+            return "stopped"
+        if (output / CONFIG).exists():
+            if not (output / LOG).exists():
+                raise PinetError(f"{output} holds a model that `pinet train` did not make. Use --overwrite.")
+            with reading(output / LOG, "Restore it, or train again with --overwrite."):
+                require_same({**json.loads((output / LOG).read_bytes())["identity"]}, checkpoint.identity)
+            return "finished"
+    except PinetError:
+        if not overwrite:
+            raise
+    return "new"
+
+
+@contextmanager
+def _tracking(accelerator: Any, settings: dict[str, Any]) -> Iterator[None]:
+    accelerator.init_trackers("pinet_timm", settings)
+    try:
+        yield
+    finally:
+        for one in accelerator.trackers:
+            one.finish()
 
 
 def _begin(scanner: Scanner, splits: Splits, recipe: Recipe, seed: int, keeps_head: bool) -> Tensor | None:
@@ -160,7 +190,7 @@ def start_from_landmarks(model: PrototypeNet, data: Any, recipe: str | Recipe = 
     if model.num_classes != len(data.classes):
         raise PinetError(f"The model has {model.num_classes} classes and the data {len(data.classes)}.")
     model.pretrained_cfg["label_names"] = data.classes
-    model.record = replace(model.record, projected=False)
+    model.record = model.record.unmeasured()
     training = model.training
     photos = data.split("train", None)
     anchors = find_landmarks(Scanner.for_data(model, photos), photos, get_recipe(recipe), seed)

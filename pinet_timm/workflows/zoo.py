@@ -10,9 +10,12 @@ from pinet_timm.data.layouts import load_data
 from pinet_timm.errors import PinetError, listing
 from pinet_timm.hub.push import push, require_token
 from pinet_timm.releases import BACKBONES, BENCHMARKS
-from pinet_timm.runs import store
+from pinet_timm.runs.card_notes import is_card, is_unedited
+from pinet_timm.runs.folder import CARD
+from pinet_timm.runs.saving import record_results
 from pinet_timm.workflows.evaluate import evaluate
 from pinet_timm.workflows.train import train
+from pinet_timm.writer import keep_aside, writing_file
 
 
 def release(
@@ -44,13 +47,19 @@ def release(
     credit = f"These are {len(data.classes)} of the {about.classes} classes of {about.title} ({about.credit})."
     folders = [Path(output) / f"pinet_{backbone}_{data.name}" for backbone in backbones]
     for backbone, folder in zip(backbones, folders):
-        model = train(data, backbone, folder, crop=crop, resume=True)
-        model.record.data["credit"] = credit
-        store.record_results(model, model.record.results or evaluate(model, data), data.name)
+        model = train(data, backbone, folder, crop=crop, resume=True, data_name=data.name)
+        model.record = model.record.with_facts(data=model.record.data | {"name": data.name, "credit": credit})
+        record_results(model, model.record.results or evaluate(model, data), data.name)
         if runtime.processes().is_main_process:
             if cards:
-                Path(cards).mkdir(parents=True, exist_ok=True)
-                (Path(cards) / f"{folder.name}.md").write_bytes((folder / store.CARD).read_bytes())
+                _copy_card(folder / CARD, Path(cards) / f"{folder.name}.md")
             if push_to:
                 push(model, f"{push_to}/{folder.name}", public=public)
     return folders
+
+
+def _copy_card(card: Path, copy: Path) -> None:
+    with writing_file(copy, is_card) as draft:
+        draft.write_bytes(card.read_bytes())
+        if copy.exists() and copy.read_bytes() != card.read_bytes() and not is_unedited(copy):
+            keep_aside(copy)
