@@ -133,7 +133,7 @@ def writing_file(path: str | Path, is_ours: Callable[[Path], object], wait: floa
     path = Path(path)
     if path.is_dir():
         raise PinetError(f"{path} is a directory. Choose a file for the output.")
-    if path.exists() and not path.is_file():  # such as /dev/stdout
+    if str(path).startswith(("/dev/std", "/dev/fd/")) or (path.exists() and not path.is_file()):  # a stream
         yield path
         return
     target = path.resolve()

@@ -50,6 +50,7 @@ def test_an_unchanged_model_is_saved_whole(folder, tmp_path, monkeypatch):
     saved = pinet_timm.load_model(tmp_path / "copy")
     assert measurements(saved.record) == (True, 0.25, {"photos": 2, "accuracy": 50.0})
     assert len(Patches.of(saved).sources) == 4
+    assert (tmp_path / "copy/training.json").read_bytes() == (PHOTOS.parent / "model/training.json").read_bytes()
 
 
 @pytest.mark.parametrize(

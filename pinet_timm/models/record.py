@@ -128,6 +128,11 @@ class Figures(dict[str, Any]):
 class RecordedModule(SavedByTimm):
     """A module whose `record` shows measurements only while the weights are those that they were made on."""
 
+    # What the subclass provides.
+    img_size: tuple[int, ...]
+    pretrained_cfg: dict[str, Any]
+    backbone_args: dict[str, Any]
+
     _record = Record()
     _checked = (-1, "")  # the count of in-place changes at which the weights last had this fingerprint
 
@@ -171,6 +176,9 @@ class RecordedModule(SavedByTimm):
         self._checked = (self._changes(), fingerprint)
         return fingerprint
 
+    def model_args(self) -> dict[str, Any]:
+        raise NotImplementedError
+
     def args_to_save(self) -> dict[str, Any]:
         return self.backbone_args | self.model_args() | {"pinet": asdict(self.verified_record().upgraded())}
 
@@ -178,7 +186,7 @@ class RecordedModule(SavedByTimm):
         return sum(value._version for value in self.parameters() if not value.is_inference())
 
     def _hash(self, sampled: bool) -> str:
-        state = dict(sorted(self.state_dict().items()))
+        state, cfg = dict(sorted(self.state_dict().items())), self.pretrained_cfg
         tensors = list(state.values())
         if tensors[0].is_meta:
             return "no weights"
@@ -186,9 +194,7 @@ class RecordedModule(SavedByTimm):
             samples = [value if name.startswith("head.") else _sample(value) for name, value in state.items()]
             tensors = [torch.cat([sample.flatten().float() for sample in samples])]
         sums = [zlib.crc32(value.to("cpu", torch.float32).contiguous().numpy().data) for value in tensors]
-        inputs = [
-            list(map(float, values)) for values in (self.img_size, *map(self.pretrained_cfg.get, ("mean", "std")))
-        ]
+        inputs = [list(map(float, values)) for values in (self.img_size, cfg["mean"], cfg["std"])]
         return hashlib.sha256(repr((inputs, sums)).encode()).hexdigest()[:16]
 
 
