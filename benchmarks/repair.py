@@ -24,6 +24,7 @@ from pinet_timm.refinement.judging import Judge
 from pinet_timm.refinement.ratings import read_ratings
 from pinet_timm.refinement.selection import class_sample
 from pinet_timm.runs import store
+from pinet_timm.runs.folder import REPORT_DATA
 
 
 def ratings_for(trial: str, run: Path, data: Data, output: Path) -> Path:
@@ -43,9 +44,9 @@ def ratings_for(trial: str, run: Path, data: Data, output: Path) -> Path:
 
 
 def quality(trial: str, run: Path, data: Data, output: Path) -> list[str]:
-    if not (output / trial / store.REPORT_DATA).exists():
+    if not (output / trial / REPORT_DATA).exists():
         pinet_timm.refine(run, data, output / trial, ratings_for(trial, run, data, output), overwrite=True)
-    report = json.loads((output / trial / store.REPORT_DATA).read_text())
+    report = json.loads((output / trial / REPORT_DATA).read_text())
     before, *_, after = report["stages"].values()
     closed = 1 - (100 - after["activation_precision"]) / (100 - before["activation_precision"])
     changes = [f"{before[name]:.1f} to {after[name]:.1f}" for name in ("activation_precision", "accuracy", "distinct")]

@@ -139,7 +139,7 @@ class Suite:
 
     def evaluate(self) -> Rows:
         data, model = Data("part", self.data.split("test")[::3]), self.wide()
-        model.record.crop = "box"
+        model.record = model.record.with_facts(crop="box")
         baseline = seconds(partial(plain.evaluate, plain.PlainNet(CNN, 200), data.photos))
         for precision in ("fp32", "auto"):
             ours = seconds(partial(pinet_timm.evaluate, model, data, quick=True, precision=precision))

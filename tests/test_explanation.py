@@ -81,7 +81,7 @@ def test_a_marker_lands_in_the_reported_box(name, head, size, orientation, tmp_p
 def test_boxes_of_a_crop_are_in_the_originals_pixels(run, creatures):
     model, image = pinet_timm.load_model(run), Image.open(creatures / "images/Violet Pintail/017.png")
     whole = pinet_timm.explain(model, image)
-    model.record.crop = "box"
+    model.record = model.record.with_facts(crop="box")
     canvas = Image.new("RGB", (400, 300))
     canvas.paste(image, (200, 50))
     inset = pinet_timm.explain(model, canvas, box=(200, 50, 296, 146))

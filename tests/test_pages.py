@@ -89,7 +89,7 @@ def test_the_atlas(awkward, open_page, tmp_path):
 def test_the_page_says_what_it_shows_without_patches(run, creatures, open_page, tmp_path):
     model = pinet_timm.load_model(shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("patches")))
     for projected, words in ((True, "did not come with it"), (False, "learned vectors")):
-        model.record.projected = projected
+        model.note_measured(projected=projected)
         pinet_timm.explain(model, creatures / "images/Golden Fantail/018.png").save(tmp_path / f"{projected}.html")
         page = open_page(tmp_path / f"{projected}.html")
         expect(page.locator(".note").first).to_contain_text(words)

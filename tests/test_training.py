@@ -121,7 +121,8 @@ def test_an_existing_run_or_folder_is_never_overwritten_unasked(creatures, folde
         train_tiny(creatures, folders, overwrite=True)
     train_tiny(creatures, tmp_path / "run", recipe="paper", overwrite=True)
     assert {path.name for path in (tmp_path / "run").iterdir()} == {
-        *("README.md", "config.json", "model.safetensors", "split.json", "training.json", "notes.txt")
+        *("README.md", "config.json", "model.safetensors", "split.json", "training.json", "notes.txt"),
+        *("class_map.txt", ".pinet-run.json"),
     }
 
 
@@ -161,7 +162,7 @@ def test_tensorboard_gets_the_losses(creatures, tmp_path):
         ).code
         == 0
     )
-    assert len(EventAccumulator(str(tmp_path / "run/logs")).Reload().Scalars("loss/feature")) == 2
+    assert len(EventAccumulator(str(tmp_path / "run/logs/pinet_timm")).Reload().Scalars("loss/feature")) == 2
 
 
 @pytest.mark.parametrize(

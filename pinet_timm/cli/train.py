@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--img-size", metavar="N", type=int, help="default: 224, or a fixed-size backbone's own")
     parser.add_argument("--group-by", metavar="NAME", help="a column, or 'folder', whose groups a split keeps whole")
     parser.add_argument("--no-pretrained", action="store_true", help="start the backbone from random weights")
+    options.add_data_name(parser)
     options.add_seed(parser)
     options.add_precision(parser, "auto")
     options.add_skip(parser)
@@ -40,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     names = [setting.name for setting in fields(Recipe)]
     names += ["seed", "crop", "img_size", "precision", "accumulate", "resume", "overwrite", "skip_unreadable"]
-    names += ["cache_mb", "checkpoint_seconds", "log_with"]
+    names += ["cache_mb", "checkpoint_seconds", "log_with", "data_name"]
     given = {name: value for name in names if (value := getattr(args, name)) is not None}
     data = options.data_of(args)
     pinet_timm.train(data, args.model, args.output, args.recipe, pretrained=not args.no_pretrained, **given)

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from timm.layers import to_2tuple
 from timm.models import group_parameters
-from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from pinet_timm.errors import PinetError
@@ -17,7 +16,8 @@ from pinet_timm.models.denoiser import Denoiser
 from pinet_timm.models.guidance import batch_statistics, empty_input, guided
 from pinet_timm.models.heads import PINetHead, ProtoPNetHead
 from pinet_timm.models.necks import FusedNeck, SigmoidNeck
-from pinet_timm.models.record import Record
+from pinet_timm.models.record import Record, RecordedModule
+from pinet_timm.models.timm_private import feature_take_indices
 
 # The mean cosines of two classes differ by a few tenths; this makes that a decisive logit.
 COSINE_SCALE = 20.0
@@ -35,7 +35,7 @@ def _reaching(x: Tensor, parameters: Iterable[Tensor]) -> Tensor:
     return x + 0 * sum(parameter[(0,) * parameter.ndim] for parameter in parameters)
 
 
-class PrototypeNet(nn.Module):
+class PrototypeNet(RecordedModule):
     """A part-prototype classifier. Make one with `timm.create_model("pinet_<name>")`.
 
     Args:

@@ -22,7 +22,8 @@ def familiarity(model: PrototypeNet, scores: Tensor) -> Tensor:
 def calibrate(scanner: Scanner, held_out: Sequence[Photo]) -> None:
     """Set the model's threshold, under which about one in twenty photos like `held_out` would fall."""
     model = scanner.model
-    model.record.familiar_above = None
+    threshold = None
     if len(held_out) >= FEWEST_PHOTOS:
         rank = max(1, int(FALSE_ALARMS * (len(held_out) + 1)))
-        model.record.familiar_above = float(familiarity(model, scanner.exact().scores(held_out)).kthvalue(rank).values)
+        threshold = float(familiarity(model, scanner.exact().scores(held_out)).kthvalue(rank).values)
+    model.note_measured(familiar_above=threshold)

@@ -31,7 +31,7 @@ def project(scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
     if scanner.precision != "fp32":
         patches = patches_at(scanner.exact(), photos, origins)
     model.head.prototypes.weight.copy_(model.head.as_prototypes(patches))
-    model.record.projected = True
+    model.note_measured(projected=True)
     return origins
 
 

@@ -82,7 +82,7 @@ class Loop:
         for parameter, flag in learnable.items():
             parameter.requires_grad_(flag)
         self.model.eval()
-        self.model.record.projected = self.recipe.project
+        self.model.note_measured(projected=self.recipe.project)
         return self.state
 
     def _project(self) -> None:

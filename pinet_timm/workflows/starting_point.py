@@ -63,10 +63,9 @@ class Start:
             raise PinetError(f"timm has no pretrained weights for {self.name}. Choose another, or --no-pretrained.")
         # Windowed and fixed-size backbones may not work at any other size than their own.
         size = img_size or (cfg.input_size[1:] if cfg.fixed_input_size else _IMG_SIZE)
-        with store.downloading(self.name):
-            return timm.create_model(
-                self.name, pretrained=pretrained, num_classes=len(classes), img_size=size, **recipe.model_args()
-            )
+        return timm.create_model(
+            self.name, pretrained=pretrained, num_classes=len(classes), img_size=size, **recipe.model_args()
+        )
 
     def _adapt(self, classes: list[str], recipe: Recipe, img_size: int | None) -> PrototypeNet:
         model = store.load_model(self.name, img_size=img_size) if img_size else self.trained
@@ -78,7 +77,7 @@ class Start:
         if not self.keeps_head:
             model.prototypes_per_class = recipe.prototypes_per_class
             model.reset_classifier(len(classes))
-        model.guidance, model.record.base_model = recipe.guidance, base
+        model.guidance, model.record = recipe.guidance, model.record.with_facts(base_model=base)
         return model
 
 

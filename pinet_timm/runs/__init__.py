@@ -1,0 +1,1 @@
+"""A run folder: its weights, record, patches and card."""
