@@ -16,6 +16,7 @@ quality: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 reference: .venv/installed
 	$(BIN)/python docs/make_reference.py

@@ -23,7 +23,7 @@ from benchmarks.linear import linear_accuracy
 from benchmarks.tables import tables
 from pinet_timm import runtime
 from pinet_timm.data.photos import Data
-from pinet_timm.methods.recipes import Recipe
+from pinet_timm.methods.recipe import Recipe
 
 
 def _settings(changes: list[str]) -> dict[str, Any]:
@@ -59,7 +59,11 @@ def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: 
         if "scores" not in result or not (quick or "accuracy_jpeg" in result["scores"]):
             result["scores"] = pinet_timm.evaluate(folder, data, quick=quick)
             pinet_timm.record_results(folder, result["scores"], cell["data"])
-        if uncertain and "uncertain" not in result and pinet_timm.get_recipe(recipe, **settings).uncertainty:
+        if (
+            uncertain
+            and "uncertain" not in result
+            and vars(pinet_timm.get_recipe(recipe, **settings)).get("uncertainty")
+        ):
             result["uncertain"] = pinet_timm.evaluate(folder, data, quick=True, uncertain=True)
     if runtime.processes().is_main_process:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -58,7 +58,7 @@ def speed(run: Path, data: Data, ratings: Path) -> str:
     model = pinet_timm.load_model(run)
     photos, _ = photos_to_learn_from(data, store.split_record(model))
     scanner = Scanner.for_data(model, photos, "auto")
-    frozen, found = scanner.remembering(), {}
+    frozen, found = scanner.with_cache(), {}
 
     def ours() -> None:
         found["approval"] = Judge.fit(frozen, photos, read_ratings([ratings], model, photos), 0).approval(photos)

@@ -25,7 +25,6 @@ from benchmarks.report import command, hardware, markdown, race, seconds
 from pinet_timm import runtime
 from pinet_timm.data.loader import Loader
 from pinet_timm.data.photos import Data, Photo
-from pinet_timm.prototypes.landmarks import find_landmarks
 from pinet_timm.prototypes.projection import project
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.training.loop import Loop
@@ -152,7 +151,7 @@ class Suite:
         one_pass = seconds(lambda: [None for _ in scanner.features(photos)])
         scanner = replace(scanner, precision=runtime.resolve_precision("auto", scanner.model.device))
         yield slower("projection, 20 classes", seconds(partial(project, scanner, photos)), one_pass, "1.2x")
-        ours = seconds(partial(find_landmarks, scanner, photos, pinet_timm.get_recipe(), 0))
+        ours = seconds(partial(pinet_timm.get_recipe().method().start, scanner, photos, 0))
         yield slower("landmark search, 20 classes", ours, one_pass, "2x")
 
     def help(self) -> Rows:

@@ -3,12 +3,12 @@
 import inspect
 import re
 from argparse import Action
-from dataclasses import fields
 from pathlib import Path
 
 import pinet_timm
 from pinet_timm.cli import build_parser
-from pinet_timm.methods.recipes import RECIPES, Recipe
+from pinet_timm.cli.train import all_settings
+from pinet_timm.methods.recipe import RECIPES
 
 
 def _row(*cells: object) -> str:
@@ -22,7 +22,7 @@ def _flag(action: Action) -> str:
 
 
 def _commands() -> list[str]:
-    lines, skipped = [], {"help", *(setting.name for setting in fields(Recipe))}
+    lines, skipped = [], {"help", *all_settings()}
     for name, parser in build_parser()[1].items():
         actions = [a for a in parser._actions if a.dest not in (skipped if name == "train" else {"help"})]
         lines += [f"### pinet {name}", "", parser.description, "", _row("argument", "meaning"), _row("---", "---")]
@@ -32,8 +32,8 @@ def _commands() -> list[str]:
 
 def _settings() -> list[str]:
     lines = [_row("flag", "meaning", *(f"`{name}`" for name in RECIPES)), _row(*["---"] * (2 + len(RECIPES)))]
-    for setting in fields(Recipe):
-        values = (getattr(recipe, setting.name) for recipe in RECIPES.values())
+    for setting in all_settings().values():
+        values = (getattr(recipe, setting.name, "") for recipe in RECIPES.values())
         texts = (f"{value:.3g}" if isinstance(value, float) else value for value in values)
         lines.append(_row(f"`--{setting.name.replace('_', '-')}`", setting.metadata["help"], *texts))
     return lines
@@ -57,7 +57,8 @@ def reference() -> str:
             "`pinet` is also `python -m pinet_timm`. Results go to stdout, and progress and warnings to stderr.\n",
             *_commands(),
             "## Recipe settings\n",
-            "Each is a flag of `pinet train` and a keyword of `train`. A switch has a `--no-` form.\n",
+            "Each is a flag of `pinet train` and a keyword of `train`. A switch has a `--no-` form. A blank means "
+            "that the recipe's method has no such setting.\n",
             *_settings(),
             "\n## Python\n\nAll are in `pinet_timm`, and `help()` on each has more.\n",
             *_functions(),

@@ -4,9 +4,9 @@ Importing this package registers `pinet_<name>` for every timm architecture. The
 """
 
 import importlib
+import sys
+from pathlib import Path
 from typing import Any
-
-from pinet_timm._hook import register_with_timm
 
 __version__ = "0.1.0"
 
@@ -15,8 +15,12 @@ _HOMES = {
     "PrototypeNet": "models.network",
     "load_data": "data.layouts",
     "draw_creatures": "data.creatures",
-    "Recipe": "methods.recipes",
-    "get_recipe": "methods.recipes",
+    "Recipe": "methods.recipe",
+    "get_recipe": "methods.recipe",
+    "Head": "models.heads.base",
+    "Method": "methods.method",
+    "register_method": "methods.recipe",
+    "setting": "methods.recipe",
     "train": "workflows.train",
     "start_from_landmarks": "workflows.train",
     "Objective": "training.objective",
@@ -42,9 +46,14 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
+def _register_models() -> None:
+    importlib.import_module(f"{__name__}.models.registry")
+
+
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _register_models()
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
@@ -52,4 +61,7 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-register_with_timm()
+# The `pinet` command registers the models when it first needs one, so that its help need not load torch.
+_PROGRAM = sys.orig_argv[-len(sys.argv)] if sys.argv[0] == "-m" else Path(sys.argv[0]).name
+if _PROGRAM not in ("pinet", "pinet.exe", __name__):
+    _register_models()

@@ -11,6 +11,7 @@ from accelerate import PartialState
 from accelerate.utils import broadcast, gather_object, parse_flag_from_env
 from torch import Tensor, nn
 
+from pinet_timm.devices import memory_format
 from pinet_timm.errors import PinetError
 
 T = TypeVar("T")
@@ -23,18 +24,19 @@ def processes() -> Any:
 
 
 def place(model: Any) -> Any:
-    """Move a model to this process's device, channels last."""
-    return model.to(processes().device, memory_format=torch.channels_last)
+    """Move a model to this process's device, in the memory format that suits it."""
+    device = processes().device
+    return model.to(device, memory_format=memory_format(device))
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:
-    """ "auto" follows `accelerate launch --mixed_precision`, and otherwise takes bf16 where the hardware has it."""
+    """Turns "auto" into the choice of `accelerate launch --mixed_precision`, or bf16 where the hardware has it."""
     if precision != "auto":
         if precision not in _DTYPES:
             raise PinetError(f"precision must be auto, fp32 or bf16, not {precision!r}.")
         return precision
-    if (launched := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
-        return str(launched)
+    if launched := os.environ.get("ACCELERATE_MIXED_PRECISION"):
+        return "fp32" if launched == "no" else resolve_precision(launched, device)
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     native = device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
@@ -58,7 +60,7 @@ def from_all(results: list[T]) -> list[T]:
 
 
 @torch.no_grad()
-def agree(model: nn.Module) -> None:
+def share_weights(model: nn.Module) -> None:
     """Give every process the first one's weights and statistics."""
     if processes().num_processes > 1:
         for tensor in model.state_dict().values():

@@ -3,7 +3,6 @@ import shutil
 
 # Before torch loads: the tests run side by side, and their subprocesses inherit this.
 os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
 from fake_hub import FakeHub

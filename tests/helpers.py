@@ -81,7 +81,7 @@ def write_photos(root, names):
 
 def outside_data(name):
     """Real data that may not be redistributed with the project."""
-    path = Path(os.environ.get("PINET_TEST_DATA", "/nonexistent")) / name
+    path = Path(os.environ.get("PINET_TEST_DATA", ROOT.parent / "shared/data")) / name
     if not path.exists():
         pytest.skip(f"set PINET_TEST_DATA to a folder with {name}")
     return path

@@ -3,12 +3,15 @@
 import re
 import shlex
 import shutil
+from unittest.mock import patch
 
 import pytest
 from helpers import ROOT, SIZE, TINY, pinet, train_tiny
 
 import pinet_timm
 from docs.make_reference import reference
+from pinet_timm.methods.recipe import METHODS, RECIPES
+from pinet_timm.models.heads import HEADS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -26,7 +29,8 @@ def test_the_examples_run(page, creatures, folders, tmp_path, monkeypatch):
     for language, code in EXAMPLE.findall(page.read_text()):
         code = re.sub(r"resnet\d+\.\w+", TINY, code)
         if language == "python":
-            exec(code, {})
+            with patch.dict(METHODS), patch.dict(RECIPES), patch.dict(HEADS):  # an example registers a method
+                exec(code, {"__name__": __name__})
             continue
         for words in filter(None, (shlex.split(line, comments=True) for line in code.splitlines())):
             assert words[0] == "pinet"

@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
-from helpers import SIZE, TINY, pinet, python, train_tiny
+from helpers import PINET, SIZE, TINY, pinet, process, python, train_tiny
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -123,8 +124,25 @@ def test_onnxruntime_matches_torch(backbone, head, runs, creatures, tmp_path):
 
 def test_imports_are_light_and_work_in_either_order():
     python(
-        "import sys, pinet_timm.cli; pinet_timm.cli.build_parser(); assert 'torch' not in sys.modules\n"
-        "import timm; assert timm.is_model('pinet_resnet34')\n"
-        "assert not {'accelerate', 'datasets', 'flask', 'pinet_timm.hub'} & sys.modules.keys()"
+        "import sys, pinet_timm, timm; assert timm.is_model('pinet_resnet34')\n"
+        "assert not {'accelerate', 'datasets', 'flask', 'pinet_timm.data', 'pinet_timm.runs'} & sys.modules.keys()"
     )
     python("import timm, pinet_timm; timm.create_model('pinet_test_resnet')")
+
+
+@pytest.mark.parametrize("program", [PINET, [Path(sys.executable).with_name("pinet")]])
+def test_help_loads_no_torch(program):
+    outcome = process(*program, "train", "--help", PYTHONPROFILEIMPORTTIME="1")
+    assert "--epochs" in outcome.out
+    assert "argparse" in outcome.err
+    assert "torch" not in outcome.err
+
+
+def test_z_and_the_intermediate_maps_come_from_one_pass():
+    model, passes = timm.create_model("pinet_test_vit", num_classes=2).eval(), []
+    model.backbone.patch_embed.register_forward_hook(lambda *_: passes.append(1))
+    x = torch.randn(1, *model.pretrained_cfg["input_size"])
+    z, maps = model.forward_intermediates(x, indices=[0, -1])
+    assert len(passes) == 1
+    assert z.equal(model.forward_features(x))
+    torch.testing.assert_close(maps, model.forward_intermediates(x, indices=[0, -1], intermediates_only=True))

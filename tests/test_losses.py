@@ -9,6 +9,7 @@ import torch
 
 import pinet_timm
 from pinet_timm.methods import losses
+from pinet_timm.methods.pinet.method import alignment
 
 LABELS = [2, 0, 1]
 OWNERS = [0, 0, 1, 1, 1, 2]
@@ -116,7 +117,7 @@ def test_alignment():
     expected = fmean(
         max(0, abs(cos(coarse[r], coarse[k]) - cos(fine[r], fine[k])) - 0.1) for r in peaks for k in range(4)
     )
-    assert float(losses.alignment(deep, shallow, maps, torch.tensor([[True, True, False]]))) == pytest.approx(
+    assert float(alignment(deep, shallow, maps, torch.tensor([[True, True, False]]))) == pytest.approx(
         expected, abs=1e-5
     )
 

@@ -8,7 +8,9 @@ from safetensors import safe_open
 import pinet_timm
 from pinet_timm.data.annotations import parts_in_frame
 from pinet_timm.evaluation import metrics
-from pinet_timm.models.geometry import peaks
+from pinet_timm.models.geometry import METRIC_GEOMETRY
+
+peaks = METRIC_GEOMETRY.peaks
 
 
 def test_published_codes_scores_are_reproduced():

@@ -41,6 +41,13 @@ def test_two_processes_train_evaluate_and_refine_as_one(run, creatures, tmp_path
     pretrained = timm.create_model(TINY, pretrained=True).layer4[0].conv1.weight
     assert not torch.equal(weights[0]["backbone.layer4.0.conv1.weight"], pretrained)
 
+    torch.manual_seed(0)
+    norm, x = torch.nn.BatchNorm2d(3), torch.randn(5, 3, 4, 4) + torch.arange(5.0).view(5, 1, 1, 1)
+    norm(x.requires_grad_()).sin().sum().backward()
+    shares = [load_file(tmp_path / f"norm{rank}.safetensors") for rank in (0, 1)]
+    torch.testing.assert_close(torch.cat([share["gradient"] for share in shares]), x.grad)
+    torch.testing.assert_close(shares[1]["variance"], norm.running_var)
+
     tests = pinet_timm.load_data(creatures).split("test")
     alone = pinet_timm.evaluate(run, Data("odd", tests[1:]))
     assert (alone["photos"], first["lone"]["photos"]) == (19, 1)

@@ -9,8 +9,8 @@ from helpers import contents, same_weights
 import pinet_timm
 from benchmarks.shortcut import accuracies
 from pinet_timm.data.annotations import object_in_frame
-from pinet_timm.methods.losses import GRID, reward
 from pinet_timm.models.heads import PINetHead, ProtoPNetHead
+from pinet_timm.prototypes.highlights import GRID, reward
 from pinet_timm.prototypes.scan import Scanner, as_patches
 from pinet_timm.refinement.repair import ClassView, reselect, reweighing_objective
 from pinet_timm.refinement.reward import bradley_terry
@@ -100,7 +100,7 @@ def view_of(head, approval=None):
     return ClassView(head, z, torch.rand(3, GRID, GRID) if approval is None else approval)
 
 
-@pytest.mark.parametrize("head", [PINetHead([2], 16, 1.0), ProtoPNetHead([2], 16)])
+@pytest.mark.parametrize("head", [PINetHead([[0, 1]], 16), ProtoPNetHead([[0, 1]], 16)])
 def test_the_reweighing_objective_against_a_plain_loop(head):
     view, bank = view_of(head), head.bank().detach()
     for prototype, found in zip(bank, reweighing_objective(view, bank)):
@@ -112,7 +112,7 @@ def test_the_reweighing_objective_against_a_plain_loop(head):
 
 
 def test_reselection_takes_unique_patches_and_a_failed_search_keeps_the_old():
-    head, approval = PINetHead([4], 16, 1.0), torch.zeros(3, GRID, GRID)
+    head, approval = PINetHead([range(4)], 16), torch.zeros(3, GRID, GRID)
     view = view_of(head, approval)
     bank = as_patches(view.z)[0, [0, 1, 2, 3]]
     kept, replaced = reselect(view, bank, torch.Generator())

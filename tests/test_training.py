@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 
 import pinet_timm
 from pinet_timm import PinetError
+from pinet_timm.methods.schedule import phases
 from pinet_timm.models.denoiser import Denoiser
 from pinet_timm.runs.patches import Patches
-from pinet_timm.training.schedule import phases
 
 
 @pytest.mark.parametrize("recipe", ["paper", "evalprotopnet", "protopnet"])
@@ -185,7 +185,7 @@ def test_recipes_are_validated(change):
 def test_every_setting_is_a_flag_and_is_saved(run):
     saved, flags = json.loads((run / "config.json").read_text())["pinet"]["training"], pinet("train", "--help").out
     assert pinet_timm.Recipe(**saved["settings"]) == pinet_timm.get_recipe(batch_size=8, epochs=10)
-    assert all("--" + setting.name.replace("_", "-") in flags for setting in fields(pinet_timm.Recipe))
+    assert all("--" + setting.name.replace("_", "-") in flags for setting in fields(pinet_timm.get_recipe()))
 
 
 def test_protopnets_phases():

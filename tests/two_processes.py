@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import torch
 from helpers import train_tiny
 from safetensors.torch import save_file
 
@@ -11,24 +12,33 @@ import pinet_timm
 from pinet_timm import runtime
 from pinet_timm.data.photos import Data
 from pinet_timm.runtime import portable
+from pinet_timm.training.processes import SharedBatchNorm
 
 creatures, run, output = map(Path, sys.argv[1:])
 state, data = runtime.processes(), pinet_timm.load_data(creatures)
-agree = runtime.agree
+share_weights = runtime.share_weights
 
 
-def note_then_agree(model):
+def note_then_share(model):
     # Before the broadcast that ends a phase, which would hide gradients that were never shared.
-    save_file(portable(dict(model.named_parameters())), output / f"weights{state.process_index}.safetensors")
-    agree(model)
+    save_file(portable(model.state_dict()), output / f"weights{state.process_index}.safetensors")
+    share_weights(model)
 
 
-runtime.agree = note_then_agree
+runtime.share_weights = note_then_share
 train_tiny(data, output / "trained", epochs=2, warmup=0.5, accumulate=2, precision="bf16")
-runtime.agree = agree
+runtime.share_weights = share_weights
 
 figures = pinet_timm.evaluate(run, Data("odd", data.split("test")[1:]))
 lone = pinet_timm.evaluate(run, Data("one", data.split("test")[:1]), quick=True)
 report = pinet_timm.refine(run, data, output / "refined", output / "ratings.csv", epochs=1)
+# BatchNorm over two uneven shares of a batch.
+torch.manual_seed(0)
+norm, x = torch.nn.BatchNorm2d(3), torch.randn(5, 3, 4, 4) + torch.arange(5.0).view(5, 1, 1, 1)
+mine = x.tensor_split([2])[state.process_index].requires_grad_()
+with SharedBatchNorm():
+    norm(mine).sin().sum().backward()
+save_file({"gradient": mine.grad, "variance": norm.running_var}, output / f"norm{state.process_index}.safetensors")
+
 found = {"processes": state.num_processes, "figures": figures, "lone": lone, "report": report}
 (output / f"found{state.process_index}.json").write_text(json.dumps(found))

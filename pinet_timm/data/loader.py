@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pinet_timm.data.decoding import View, decode
 from pinet_timm.data.photos import Photo
+from pinet_timm.devices import laid_out, send
 
 CACHE_MB = 1024
 _THREADS = min(8, os.cpu_count() or 1)
@@ -40,11 +41,11 @@ def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
 
 def normalise(pixels: Tensor, cfg: dict[str, Any]) -> Tensor:
     """RGB values from 0 to 255, (batch, 3, h, w), as the input of a model with the config `cfg`."""
-    mean, std = (torch.tensor(cfg[key]).view(-1, 1, 1).to(pixels.device, non_blocking=True) for key in ("mean", "std"))
+    mean, std = (send(torch.tensor(cfg[key]).view(-1, 1, 1), pixels.device) for key in ("mean", "std"))
     x = pixels / 255
     if len(mean) == 1:
         x = 0.299 * x[:, :1] + 0.587 * x[:, 1:2] + 0.114 * x[:, 2:]
-    return ((x - mean) / std).contiguous(memory_format=torch.channels_last)
+    return laid_out((x - mean) / std)
 
 
 class Loader:

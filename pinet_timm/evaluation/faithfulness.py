@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pinet_timm import runtime
+from pinet_timm.data.augment import with_noise
 from pinet_timm.data.photos import Photo
-from pinet_timm.evaluation.metrics import percent, stays_put
-from pinet_timm.evaluation.perturbations import with_noise
-from pinet_timm.models.geometry import FRAME, boxes, peaks
+from pinet_timm.evaluation.metrics import FRAME, percent
+from pinet_timm.models.geometry import METRIC_GEOMETRY
 from pinet_timm.prototypes.scan import Scanner
 
 _PHOTOS = 200
@@ -34,25 +34,27 @@ def faithfulness(scanner: Scanner, photos: Sequence[Photo], seed: int) -> dict[s
 
 
 def _trial(scanner: Scanner, photos: Sequence[Photo], x: Tensor, seed: int) -> Tensor:
+    """(photos, 5): a peak's height as it is, with its box blanked and with another; its move under noise outside
+    the box, and whether it stayed put."""
     head = scanner.model.head
-    lots = torch.stack([torch.rand(3, generator=runtime.seeded(seed, "box", photo.digest)) for photo in photos])
+    draws = torch.stack([torch.rand(3, generator=runtime.seeded(seed, "box", photo.digest)) for photo in photos])
     labels = scanner.labels(photos)
-    prototypes = head.slots[labels, (lots[:, 0] * torch.tensor(head.counts)[labels]).long()]
+    prototypes = head.slots[labels, (draws[:, 0] * (head.slots.cpu()[labels] >= 0).sum(1)).long()]
 
     def maps_of(inputs: Tensor) -> Tensor:
         return scanner.model.compare(scanner.encode(inputs), prototypes[:, None])[:, 0].cpu()
 
     maps = maps_of(x)
-    points = peaks(maps)
-    shown = boxes(points)
+    points = METRIC_GEOMETRY.peaks(maps)
+    shown = METRIC_GEOMETRY.boxes(points)
     size = shown[:, 2:] - shown[:, :2]
-    corner = (lots[:, 1:] * (FRAME + 1 - size)).long()
+    corner = (draws[:, 1:] * (FRAME + 1 - size)).long()
     inside, other = _inside(shown, x), _inside(torch.cat([corner, corner + size], 1), x)
     # Zero is the mean colour, after normalisation.
     blanked, elsewhere = (maps_of(x.masked_fill(box, 0)).amax((1, 2)) for box in (inside, other))
-    after = peaks(maps_of(torch.where(inside, x, with_noise(x, photos, _OUTSIDE_SIGMA, seed))))
+    after = METRIC_GEOMETRY.peaks(maps_of(torch.where(inside, x, with_noise(x, photos, _OUTSIDE_SIGMA, seed))))
     moved = (after - points).float().norm(dim=1)
-    return torch.stack([maps.amax((1, 2)), blanked, elsewhere, moved, stays_put(points, after)], 1)
+    return torch.stack([maps.amax((1, 2)), blanked, elsewhere, moved, METRIC_GEOMETRY.stays_put(points, after)], 1)
 
 
 def _inside(corners: Tensor, x: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pinet_timm.models.geometry import FRAME, boxes, upsample
+from pinet_timm.models.geometry import METRIC_GEOMETRY, upsample
 
-STAYS_WITHIN = 16  # pixels of the frame: one cell of a 14x14 grid
+FRAME = METRIC_GEOMETRY.frame
 _GRID, _STRONGEST = 7, 5
 
 
@@ -20,7 +20,7 @@ def percent(values: Tensor) -> float:
 
 def part_hits(points: Tensor, parts: Tensor) -> Tensor:
     """(photos, slots, parts): whether a visible part lies in the box at a peak."""
-    corners, places = boxes(points)[:, :, None], parts[:, None, :, :2]
+    corners, places = METRIC_GEOMETRY.boxes(points)[:, :, None], parts[:, None, :, :2]
     return ((places >= corners[..., :2]) & (places <= corners[..., 2:])).all(3) & (parts[:, None, :, 2] > 0)
 
 
@@ -45,10 +45,6 @@ def stability(hits: Tensor, other_hits: Tensor, labels: Tensor, present: Tensor)
     return mean_over_prototypes((hits == other_hits).all(2), labels, present)
 
 
-def stays_put(points: Tensor, other_points: Tensor) -> Tensor:
-    return (points - other_points).float().norm(dim=-1) < STAYS_WITHIN
-
-
 def distinct(points: Tensor, counted: Tensor) -> float:
     """The mean number, not percent, of different cells of a 7x7 grid among a photo's `counted` peaks."""
     x, y = (points * _GRID // FRAME).unbind(-1)
@@ -58,7 +54,7 @@ def distinct(points: Tensor, counted: Tensor) -> float:
 
 def box_overlap(points: Tensor) -> Tensor:
     """(..., n, n): the IoU of the boxes at `points` (..., n, 2)."""
-    corners = boxes(points).float()
+    corners = METRIC_GEOMETRY.boxes(points).float()
     first, second = corners[..., :, None, :], corners[..., None, :, :]
     shared = (first[..., 2:].minimum(second[..., 2:]) - first[..., :2].maximum(second[..., :2])).clamp(min=0).prod(-1)
     areas = (corners[..., 2:] - corners[..., :2]).prod(-1)
@@ -77,7 +73,7 @@ def distinctiveness(points: Tensor, scores: Tensor, present: Tensor) -> float | 
 
 def hot_region(maps: Tensor) -> tuple[Tensor, Tensor]:
     """The top 5% of each upsampled map (n, h, w), first shifted up to zero: values and flat places, (n, pixels)."""
-    large = upsample(maps).flatten(1)
+    large = upsample(maps, FRAME).flatten(1)
     values, places = large.topk(FRAME**2 - 1 - int(0.95 * (FRAME**2 - 1)), sorted=False)
     return values - large.amin(1, keepdim=True).clamp(max=0), places
 

@@ -1,4 +1,4 @@
-"""Scores a model on test photos: one pass for each view of them serves every metric."""
+"""What a model answers on each view of the test photos, and the figures about its peaks that follow."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.annotations import object_in_frame, parts_in_frame
+from pinet_timm.data.augment import with_noise
 from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation import metrics
-from pinet_timm.evaluation.perturbations import UNSEEN, changed, with_noise
-from pinet_timm.models.geometry import FRAME, peaks
+from pinet_timm.evaluation.perturbations import UNSEEN, changed
+from pinet_timm.models.geometry import METRIC_GEOMETRY
 from pinet_timm.prototypes.scan import Scanner
 
 View = str | float  # "clean", an unseen change, or a sigma of noise
@@ -60,16 +61,18 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
                 z = scanner.encode(scanner.inputs(changed(pixels, view)))
             maps = model.compare(z)
             own = maps[torch.arange(len(group))[:, None], slots].cpu()
-            points = peaks(own)
-            found["logits", view].append(model.head(maps.amax((2, 3))))
+            points = METRIC_GEOMETRY.peaks(own)
+            found["logits", view].append(model.head(model.head.scores(maps)))
             found["points", view].append(points)
             if view == "clean":
                 found["maps"].append(own)
                 for photo, own_maps, own_points in zip(group, own, points):
                     region = scanner.loader.region(photo)
-                    found["on_object"].append(_on_object(own_maps, own_points, object_in_frame(photo, region, FRAME)))
+                    found["on_object"].append(
+                        _on_object(own_maps, own_points, object_in_frame(photo, region, metrics.FRAME))
+                    )
                     if has_parts:
-                        found["parts"].append(parts_in_frame(photo, region, FRAME)[None])
+                        found["parts"].append(parts_in_frame(photo, region, metrics.FRAME)[None])
     labels = scanner.labels(photos)
     return Observed(
         labels=labels,
@@ -105,7 +108,7 @@ def explanation_figures(seen: Observed) -> dict[tuple[str, View], float]:
             {"on_part": metrics.percent(on_part[present]), "distinct": metrics.distinct(clean, on_part & present)}
         )
     for view in changes:
-        stayed = metrics.stays_put(clean, seen.points[view])
+        stayed = METRIC_GEOMETRY.stays_put(clean, seen.points[view])
         table["peak_stability", view] = metrics.mean_over_prototypes(stayed, labels, present)
     if (spread := metrics.distinctiveness(clean, seen.maps.amax((2, 3)), present)) is not None:
         table["distinctiveness", "clean"] = spread

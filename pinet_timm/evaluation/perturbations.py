@@ -1,16 +1,13 @@
 """The changes that explanations are tested against."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from PIL import Image, ImageEnhance, ImageFilter
 from torch import Tensor
 
-from pinet_timm import runtime
-from pinet_timm.data.augment import add_noise
 from pinet_timm.data.decoding import to_image, to_tensor
-from pinet_timm.data.photos import Photo
 
 
 def _jpeg(image: Image.Image) -> Image.Image:
@@ -30,9 +27,3 @@ UNSEEN: dict[str, Callable[[Image.Image], Image.Image]] = {
 def changed(pixels: Tensor, change: str) -> Tensor:
     """Resized photos, uint8 (batch, 3, h, w), under one of the `UNSEEN` changes."""
     return torch.stack([to_tensor(UNSEEN[change](to_image(photo))) for photo in pixels])
-
-
-def with_noise(x: Tensor, photos: Sequence[Photo], sigma: float, seed: int) -> Tensor:
-    """Noise that depends on each photo's content, so not on its batch, its name or the process."""
-    noisy = [add_noise(one, sigma, runtime.seeded(seed, photo.digest)) for one, photo in zip(x, photos)]
-    return torch.stack(noisy).contiguous(memory_format=torch.channels_last)

@@ -8,15 +8,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pinet_timm.data.augment import NOISE_SIGMA
+from pinet_timm.data.augment import NOISE_SIGMA, with_noise
 from pinet_timm.data.decoding import View, decode
 from pinet_timm.data.inputs import OnError, readable_batches
 from pinet_timm.data.photos import Photo
-from pinet_timm.evaluation.metrics import stays_put
-from pinet_timm.evaluation.perturbations import with_noise
-from pinet_timm.models.geometry import FRAME, boxes, peaks
+from pinet_timm.explanation.previews import preview
 from pinet_timm.models.network import PrototypeNet
-from pinet_timm.pages.pictures import preview
 from pinet_timm.prototypes.familiarity import familiarity
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.runs.patches import Patches
@@ -30,7 +27,7 @@ class Evidence:
     """One prototype's share of a logit.
 
     Attributes:
-        of_class: the class that the prototype belongs to.
+        of_class: the class that the prototype belongs to; if it has several, the one being argued for, or its first.
         box, peak: in the upright original's pixels.
         stability: the share of the noisy copies in which the peak stays put.
     """
@@ -117,24 +114,24 @@ def _clean_and_noisy_maps(scanner: Scanner, photos: list[Photo], pixels: Tensor)
 def _explanation(
     model: PrototypeNet, patches: Patches | None, photo: Photo, view: View, maps: Tensor, noisy: Tensor
 ) -> ExplanationData:
-    names, classes = model.label_names, model.prototype_classes.tolist()
-    scores = maps.amax((1, 2))
+    names, classes = model.label_names, dict(enumerate(model.prototype_classes.tolist()))
+    geometry, scores = model.geometry, model.head.scores(maps[None])[0]
     logits = model.head(scores)
     ranked = logits.topk(min(2, len(logits))).indices
     weights = model.head.class_weights(ranked)
     used = (weights != 0).any(0).nonzero()[:, 0]
-    points = peaks(maps[used]).cpu()
-    steady = stays_put(points, peaks(noisy[:, used]).cpu()).double().mean(0).tolist()
+    points = geometry.peaks(maps[used]).cpu()
+    steady = geometry.stays_put(points, geometry.peaks(noisy[:, used]).cpu()).double().mean(0).tolist()
 
-    start = torch.tensor(view.region[:2])
-    scale = (torch.tensor(view.region[2:]) - start).double() / FRAME
-    limits = torch.tensor(view.size)
-    corners = (boxes(points).view(-1, 2, 2) * scale + start).clamp(min=0).minimum(limits).round().long().flatten(1)
-    places = dict(zip(used.tolist(), zip(corners.tolist(), ((points + 0.5) * scale + start).tolist(), steady)))
+    corners = geometry.in_original(geometry.boxes(points).view(-1, 2, 2), view.region)
+    corners = corners.clamp(min=0).minimum(torch.tensor(view.size)).round().long().flatten(1)
+    centres = geometry.in_original(points + 0.5, view.region)
+    places = dict(zip(used.tolist(), zip(corners.tolist(), centres.tolist(), steady)))
 
     def case(label: int, row: list[float]) -> Case:
+        owners = classes | dict.fromkeys(model.head.members[label], label)
         evidence = [
-            Evidence(index, names[classes[index]], score, row[index], score * row[index], *places[index])
+            Evidence(index, names[owners[index]], score, row[index], score * row[index], *places[index])
             for index, score in zip(places, scores[used].tolist())
             if row[index]
         ]

@@ -23,7 +23,7 @@ class _WithMaps(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         maps = self.model.similarity_maps(image)
-        return self.model.head(maps.amax((2, 3))), maps
+        return self.model.head(self.model.head.scores(maps)), maps
 
 
 def export_onnx(model: ModelLike, path: str | Path, *, overwrite: bool = False) -> Path:

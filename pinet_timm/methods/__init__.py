@@ -1,1 +1,3 @@
-"""Training methods."""
+"""One module a method. Each registers its settings when imported, and loads torch only when it is to train."""
+
+from pinet_timm.methods import pinet, protopnet  # noqa: F401

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -87,3 +88,14 @@ def batch_statistics(backbone: nn.Module) -> Iterator[None]:
             module.training = mode
         for norm, tracks in tracking.items():
             norm.track_running_stats = tracks
+
+
+def self_similarity(z: Tensor, cells: Tensor) -> Tensor:
+    """(batch, n, all cells): the rows `cells` (batch, n) of the matrix G of cosines between places of `z`."""
+    unit = F.normalize(z.flatten(2), dim=1)
+    return unit.gather(2, cells[:, None].expand(-1, unit.shape[1], -1)).mT @ unit
+
+
+def highest_peak(own_maps: Tensor) -> Tensor:
+    """(batch, 1): the paper's r, the cell where the photo's class's maps (batch, slots, h, w) are highest."""
+    return own_maps.amax(1).flatten(1).argmax(1, keepdim=True)

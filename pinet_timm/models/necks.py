@@ -7,13 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pinet_timm.devices import laid_out
+
 
 class SigmoidNeck(nn.Sequential):
     """The published add-on layers: `depth` 1x1 convolutions with ReLUs between and a sigmoid after."""
 
-    def __init__(self, channels: int, dim: int, depth: int, **factory: Any) -> None:
+    unit_length = False
+
+    def __init__(self, channels: Sequence[int], dim: int, depth: int, **factory: Any) -> None:
         layers: list[nn.Module] = []
-        for width in [channels] + [dim] * (depth - 1):
+        for width in [channels[-1]] + [dim] * (depth - 1):
             conv = nn.Conv2d(width, dim, 1, **factory)
             nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
             nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
@@ -27,9 +31,10 @@ class SigmoidNeck(nn.Sequential):
 class FusedNeck(nn.Module):
     """Centres and normalises each map, mixes them linearly on the finest grid, smooths, and normalises again."""
 
+    unit_length = True
     centre: Tensor
 
-    def __init__(self, channels: Sequence[int], dim: int, **factory: Any) -> None:
+    def __init__(self, channels: Sequence[int], dim: int, depth: int, **factory: Any) -> None:
         super().__init__()
         self.channels = list(channels)
         self.register_buffer("centre", torch.zeros(sum(channels), **factory))
@@ -58,5 +63,9 @@ def _on_first_grid(maps: Sequence[Tensor]) -> list[Tensor]:
 
 def _smooth(z: Tensor) -> Tensor:
     """A 3x3 binomial filter."""
-    padded = F.pad(z, (1, 1, 1, 1), mode="replicate")
+    padded = F.pad(laid_out(z), (1, 1, 1, 1), mode="replicate")
     return F.avg_pool2d(F.avg_pool2d(padded, 2, stride=1), 2, stride=1)
+
+
+# Each takes the channels of the maps that it reads, those of z, and a number of layers.
+NECKS: dict[str, type[FusedNeck | SigmoidNeck]] = {"fused": FusedNeck, "sigmoid": SigmoidNeck}

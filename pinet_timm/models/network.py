@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -10,29 +11,41 @@ from timm.layers import to_2tuple
 from timm.models import group_parameters
 from torch import Tensor, nn
 
-from pinet_timm.errors import PinetError
+from pinet_timm.errors import PinetError, listing
 from pinet_timm.models import backbone as backbones
 from pinet_timm.models.denoiser import Denoiser
+from pinet_timm.models.geometry import Geometry
 from pinet_timm.models.guidance import batch_statistics, empty_input, guided
-from pinet_timm.models.heads import PINetHead, ProtoPNetHead
-from pinet_timm.models.necks import FusedNeck, SigmoidNeck
+from pinet_timm.models.heads import HEADS
+from pinet_timm.models.heads.base import Members
+from pinet_timm.models.necks import NECKS
 from pinet_timm.models.record import Record, RecordedModule
 from pinet_timm.models.timm_private import feature_take_indices
 
-# The mean cosines of two classes differ by a few tenths; this makes that a decisive logit.
-COSINE_SCALE = 20.0
+_FUSED_CHANNELS = 256
 
 
 def no_autocast(x: Tensor) -> AbstractContextManager[Any]:
-    """Necks and heads keep their own precision: in bf16, neighbouring cells tie and peaks jump."""
+    """Keeps necks and heads in their own precision, because in bf16 neighbouring cells tie and peaks jump."""
     if x.is_meta or not torch.is_autocast_enabled(x.device.type):
         return nullcontext()
     return torch.autocast(x.device.type, enabled=False)
 
 
-def _reaching(x: Tensor, parameters: Iterable[Tensor]) -> Tensor:
-    """`x`, made to give `parameters` a gradient of zero: DDP stops if any gets none."""
+def _with_zero_gradients(x: Tensor, parameters: Iterable[Tensor]) -> Tensor:
+    """`x`, changed so that its backward pass gives `parameters` zeros. DDP stops if a parameter gets no gradient."""
     return x + 0 * sum(parameter[(0,) * parameter.ndim] for parameter in parameters)
+
+
+def _in_class_order(counts: Iterable[int]) -> Members:
+    return [list(range(start, stop)) for start, stop in pairwise(accumulate(counts, initial=0))]
+
+
+def _members_of(num_classes: int, per_class: int | Sequence[int]) -> Members:
+    counts = [per_class] * num_classes if isinstance(per_class, int) else list(per_class)
+    if len(counts) != num_classes or min(counts, default=1) < 1:
+        raise PinetError(f"prototypes_per_class must be a positive count, or one for each of {num_classes} classes.")
+    return _in_class_order(counts)
 
 
 class PrototypeNet(RecordedModule):
@@ -40,11 +53,11 @@ class PrototypeNet(RecordedModule):
 
     Args:
         backbone: from `create_backbone`.
-        head: "pinet" or "protopnet".
-        neck: "fused", which the landmark start needs, or "sigmoid", the published layers. By default the first
-            for PINet's head and the second for ProtoPNet's.
+        head: the name of a registered head.
+        neck: "fused", which the landmark start needs, or "sigmoid", the published layers. By default the head's own.
         prototypes_per_class: one count for all classes, or one for each.
-        prototype_dim: channels of z; by default 256 (fused), 64 (PINet's sigmoid) or 128 (ProtoPNet's).
+        members: in place of that, the indices of each class's prototypes, where classes share some.
+        prototype_dim: channels of z; by default 256 with the fused neck, and otherwise the head's published number.
         levels: the backbone's feature levels that the neck reads.
         guidance: whether `imagine` is guided; off for the paper's ablation.
         denoiser: whether a fitted linear filter comes before the backbone; by default with the fused neck.
@@ -64,6 +77,7 @@ class PrototypeNet(RecordedModule):
         head: str = "pinet",
         neck: str | None = None,
         prototypes_per_class: int | Sequence[int] = 10,
+        members: Members | None = None,
         prototype_dim: int | None = None,
         levels: Sequence[int] | None = None,
         guidance: bool = True,
@@ -72,13 +86,14 @@ class PrototypeNet(RecordedModule):
         **factory: Any,
     ) -> None:
         super().__init__()
-        neck = neck or ("fused" if head == "pinet" else "sigmoid")
-        if head not in ("pinet", "protopnet") or neck not in ("fused", "sigmoid"):
-            raise PinetError(f"head must be 'pinet' or 'protopnet' and neck 'fused' or 'sigmoid', not {head}, {neck}.")
-        fused = neck == "fused"
+        if head not in HEADS or neck not in (None, *NECKS):
+            raise PinetError(f"head is one of {listing(HEADS)} and neck one of {listing(NECKS)}, not {head}, {neck}.")
+        kind = HEADS[head]
+        neck = neck or kind.default_neck
+        fused = NECKS[neck].unit_length
         self.head_kind, self.neck_kind, self.guidance = head, neck, guidance
         self.in_chans, self.img_size = in_chans, tuple(to_2tuple(img_size))
-        self.num_features = self.head_hidden_size = prototype_dim or (256 if fused else 64 if head == "pinet" else 128)
+        self.num_features = self.head_hidden_size = prototype_dim or (_FUSED_CHANNELS if fused else kind.neck_channels)
         self.feature_info = [level | {"module": f"backbone.{level['module']}"} for level in backbones.levels(backbone)]
         self.levels = list(levels or (backbones.landmark_levels(backbone) if fused else [len(self.feature_info) - 1]))
         self.quirk = backbones.quirk_of(backbone.pretrained_cfg["architecture"])
@@ -89,33 +104,22 @@ class PrototypeNet(RecordedModule):
         self.backbone = backbone
         read = [self.feature_info[level] for level in self.levels]
         widths = [level.get("num_chs_norm", level["num_chs"]) for level in read]
-        self.neck: Any = (
-            FusedNeck(widths, self.num_features, **factory)
-            if fused
-            else SigmoidNeck(widths[-1], self.num_features, 1 if head == "pinet" else 2, **factory)
-        )
-        self._new_head(num_classes, prototypes_per_class, global_pool)
+        self.neck: Any = NECKS[neck](widths, self.num_features, kind.neck_layers, **factory)
+        self.prototypes_per_class = prototypes_per_class
+        if members is None or len(members) != num_classes:
+            members = _members_of(num_classes, prototypes_per_class)
+        self._new_head(members, global_pool)
 
-    def _new_head(self, num_classes: int, per_class: int | Sequence[int], global_pool: str) -> None:
-        counts = [per_class] * num_classes if isinstance(per_class, int) else list(per_class)
-        if len(counts) != num_classes or min(counts, default=1) < 1:
-            raise PinetError(
-                f"prototypes_per_class must be a positive count, or one for each of {num_classes} classes."
-            )
+    def _new_head(self, members: Members, global_pool: str) -> None:
         if global_pool not in ("max", ""):
             raise PinetError(f"A prototype's score is its peak, so global_pool is 'max' or '', not {global_pool!r}.")
-        self.num_classes, self.global_pool = num_classes, global_pool
-        self.prototypes_per_class = max(counts) if len(set(counts)) == 1 else counts or per_class
-        like = next(self.neck.parameters())
-        factory = {"device": like.device, "dtype": like.dtype}
-        if not num_classes:
-            self.head = nn.Identity()
-        elif self.head_kind == "protopnet":
-            self.head = ProtoPNetHead(counts, self.num_features, **factory)
-        else:
-            # Published SA weights sum to the number of prototypes in a class.
-            scale = COSINE_SCALE if self.neck_kind == "fused" else 10.0
-            self.head = PINetHead(counts, self.num_features, scale, **factory)
+        self.num_classes, self.global_pool, self.head = len(members), global_pool, nn.Identity()
+        if counts := [len(own) for own in members]:
+            self.prototypes_per_class = counts if len(set(counts)) > 1 else counts[0]
+            like = next(self.neck.parameters())
+            self.head = HEADS[self.head_kind](
+                members, self.num_features, self.neck.unit_length, device=like.device, dtype=like.dtype
+            )
         self.head.train(self.training)
 
     def model_args(self) -> dict[str, Any]:
@@ -129,12 +133,25 @@ class PrototypeNet(RecordedModule):
             "levels": self.levels,
             "guidance": self.guidance,
             "denoiser": self.denoiser is not None,
-        }
+        } | ({"members": self.head.members} if self._has_own_members() else {})
+
+    def _has_own_members(self) -> bool:
+        return bool(self.num_classes) and self.head.members != _in_class_order(map(len, self.head.members))
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.img_size)
 
     @property
     def prototype_classes(self) -> Tensor:
-        """(prototypes,), the class of each."""
+        """(prototypes,), the class of each. For one that classes share, it is the first; see `head.membership`."""
         return self.head.classes
+
+    @property
+    def most_prototypes(self) -> int:
+        """The number of prototypes in the class that has the most."""
+        counts = self.prototypes_per_class
+        return counts if isinstance(counts, int) else max(counts)
 
     @property
     def device(self) -> torch.device:
@@ -154,7 +171,7 @@ class PrototypeNet(RecordedModule):
             x, indices=rising, norm=self.quirk.norm, output_fmt="NCHW", intermediates_only=True
         )
         if self.training and self.quirk.dead_ends:
-            maps[-1] = _reaching(maps[-1], self.backbone.parameters())
+            maps[-1] = _with_zero_gradients(maps[-1], self.backbone.parameters())
         return [maps[rising.index(level)] for level in levels]
 
     def fuse(self, maps: Sequence[Tensor]) -> Tensor:
@@ -179,18 +196,22 @@ class PrototypeNet(RecordedModule):
 
     def use_uncertain_prototypes(self, enable: bool = True) -> None:
         """Compare real images with the uncertain prototypes, as in the paper's Table 3."""
-        if enable and self.head_kind != "pinet":
+        if enable and not self.head.has_uncertain_bank:
             raise PinetError("Only PINet's head has uncertain prototypes.")
         self.uses_uncertain = enable
 
     def bank(self) -> Tensor:
         """The prototypes in use, (prototypes, channels)."""
-        return self.head.bank(uncertain=True) if self.uses_uncertain else self.head.bank()
+        return self.head.bank(self.uses_uncertain)
 
     def compare(self, z: Tensor, prototypes: Tensor | None = None) -> Tensor:
         """Similarity maps of z with every prototype, or with those at the indices `prototypes` ([batch,] n)."""
         with no_autocast(z):
             return self.head.similarity(z, self.bank() if prototypes is None else self.bank()[prototypes])
+
+    def scores(self, z: Tensor) -> Tensor:
+        """(batch, prototypes): what each prototype brings to the logits, before its weight."""
+        return self.head.scores(self.compare(z))
 
     def similarity_maps(self, x: Tensor) -> Tensor:
         """(batch, prototypes, h, w)."""
@@ -201,14 +222,13 @@ class PrototypeNet(RecordedModule):
         if pre_logits or not self.num_classes:
             return z.amax((2, 3)) if self.global_pool else z
         # A logit needs a peak's height and not its place, so cosines may follow autocast here.
-        cosines = (self.head_kind, self.neck_kind) == ("pinet", "fused")
-        maps = self.head.similarity(z, self.bank()) if cosines else self.compare(z)
+        maps = self.head.similarity(z, self.bank()) if self.head.bounded else self.compare(z)
         with no_autocast(z):
             if not self.global_pool:
                 return self.head(maps.permute(0, 2, 3, 1).to(z)).permute(0, 3, 1, 2)
-            logits = self.head(maps.amax((2, 3)).to(z))
-        if self.training and self.head_kind == "pinet":
-            logits = _reaching(logits, self.head.uncertain.parameters())  # for a loop with no empty pass
+            logits = self.head(self.head.scores(maps).to(z))
+        if self.training and self.head.has_uncertain_bank:
+            logits = _with_zero_gradients(logits, self.head.uncertain.parameters())  # for a loop with no empty pass
         return logits
 
     def forward(self, x: Tensor) -> Tensor:
@@ -218,12 +238,21 @@ class PrototypeNet(RecordedModule):
         self,
         x: Tensor,
         indices: int | list[int] | None = None,
-        norm: bool = False,
+        norm: bool | None = None,
         stop_early: bool = False,
         output_fmt: str = "NCHW",
         intermediates_only: bool = False,
     ) -> Any:
-        """z and the backbone's own intermediate maps."""
+        """z and the backbone's own intermediate maps, from one pass.
+
+        By default the maps are as the neck reads them, with the backbone's final norm. In any other form, z needs a
+        pass of its own.
+        """
+        norm = self.quirk.norm if norm is None else norm
+        if not intermediates_only and (norm, output_fmt) == (self.quirk.norm, "NCHW"):
+            taken = feature_take_indices(len(self.feature_info), indices)[0]
+            maps = self.backbone_maps(x, [*taken, *self.levels])
+            return self.fuse(maps[len(taken) :]), maps[: len(taken)]
         filtered = x if self.denoiser is None else self.denoiser(x)
         maps = self.backbone.forward_intermediates(
             filtered, indices=indices, norm=norm, stop_early=stop_early, output_fmt=output_fmt, intermediates_only=True
@@ -246,18 +275,16 @@ class PrototypeNet(RecordedModule):
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         """A new head, with no labels and none of the old one's history."""
-        per_class = self.prototypes_per_class
-        per_class = per_class if isinstance(per_class, int) else max(per_class)
-        self._new_head(num_classes, per_class, self.global_pool if global_pool is None else global_pool)
+        members = _members_of(num_classes, self.most_prototypes)
+        self._new_head(members, self.global_pool if global_pool is None else global_pool)
         self.pretrained_cfg.pop("label_names", None)
         self.record = Record()
 
     def keep_prototypes(self, kept: Tensor) -> None:
         """Drop all prototypes but those at the rising indices `kept`."""
-        old = self.head
-        counts = torch.bincount(old.classes[kept], minlength=self.num_classes).tolist()
-        self._new_head(self.num_classes, counts, self.global_pool)
-        old.copy_subset_to(self.head, kept)
+        old, new_index = self.head, {index: place for place, index in enumerate(kept.tolist())}
+        self._new_head([[new_index[i] for i in own if i in new_index] for own in old.members], self.global_pool)
+        self.head.load_state_dict(self.head.state_dict() | old.subset(kept))
 
     def no_weight_decay(self) -> set[str]:
         own = {f"head.{name}" for name, _ in self.head.named_parameters()}

@@ -8,7 +8,7 @@ from typing import Any
 import timm
 from timm.models import DefaultCfg, PretrainedCfg, get_arch_pretrained_cfgs, register_model, split_model_name_tag
 
-PREFIX = "pinet_"
+from pinet_timm.models.builder import PREFIX, build
 
 # `register_model` looks this name up in the module of the function that it is given.
 default_cfgs: dict[str, DefaultCfg] = {}
@@ -46,9 +46,6 @@ def _twin_cfg(cfg: PretrainedCfg) -> PretrainedCfg:
 
 def _entrypoint(architecture: str) -> Callable[..., Any]:
     def create(pretrained: bool = False, **kwargs: Any) -> Any:
-        # Imported late: this module may be loaded in the middle of the builder's own import of timm.
-        from pinet_timm.models.builder import build
-
         return build(architecture, pretrained, **kwargs)
 
     create.__name__ = create.__qualname__ = PREFIX + architecture

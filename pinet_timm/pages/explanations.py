@@ -1,22 +1,22 @@
-"""Explanations of any number of photos, as one page and one JSON file."""
+"""Explanations of any number of photos, as one page."""
 
 from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from pinet_timm.evaluation.metrics import STAYS_WITHIN
 from pinet_timm.explanation.evidence import NOISE_TRIALS, ROWS, Case, ExplanationData
-from pinet_timm.models.geometry import FRAME
+from pinet_timm.models.network import PrototypeNet
 from pinet_timm.pages import rendering
 from pinet_timm.pages.pictures import spot
+from pinet_timm.runs.patches import Patches
 
 
-def explanation_page(stream: Iterable[ExplanationData]) -> str:
-    album, photos, about = rendering.Album(None), [], {}
+def explanation_page(model: PrototypeNet, patches: Patches | None, stream: Iterable[ExplanationData]) -> str:
+    geometry, about = model.geometry, rendering.about_model(model, patches)
+    album, photos = rendering.Album(geometry, patches), []
     sources: dict[int, Any] = {}
     for number, explanation in enumerate(stream):
-        album.patches, about = explanation.patches, rendering.about_model(explanation.model, explanation.patches)
         for prototype in explanation.maps.keys() - sources.keys():
             sources[prototype] = album.source(prototype)
         photos.append(
@@ -29,24 +29,19 @@ def explanation_page(stream: Iterable[ExplanationData]) -> str:
             }
         )
     _shorten_names(photos)
-    noise = {"trials": NOISE_TRIALS, "within": round(100 * STAYS_WITHIN / FRAME)}
+    noise = {"trials": NOISE_TRIALS, "within": round(100 * geometry.stays_within / geometry.frame)}
     data = {"model": about, "noise": noise, "photos": photos, "sources": sources, "pictures": album.pictures}
     return rendering.render("explain", "Explanations", data)
 
 
-def frame_point(explanation: ExplanationData, peak: list[float]) -> list[int]:
-    """A peak in the original's pixels, back in the frame that the picture fills."""
-    region = explanation.region
-    return [int((peak[axis] - region[axis]) / (region[axis + 2] - region[axis]) * FRAME) for axis in (0, 1)]
-
-
 def _case(explanation: ExplanationData, case: Case) -> dict[str, Any]:
+    geometry = explanation.model.geometry
     rows = [
         {
             "prototype": piece.prototype,
             "of": piece.of_class,
             **{name: round(getattr(piece, name), 4) for name in ("similarity", "weight", "contribution", "stability")},
-            **spot(frame_point(explanation, piece.peak), explanation.maps[piece.prototype]),
+            **spot(geometry, geometry.in_frame(piece.peak, explanation.region), explanation.maps[piece.prototype]),
         }
         for piece in case.evidence[:ROWS]
     ]

@@ -5,8 +5,8 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from pinet_timm.explanation.evidence import ROWS, ExplanationData
-from pinet_timm.pages.explanations import frame_point
-from pinet_timm.pages.pictures import spot, unsquashed, with_heat
+from pinet_timm.models.geometry import Geometry
+from pinet_timm.pages.pictures import spot, with_heat
 
 _TILE, _GAP, _MARGIN, _SIDE = 360, 24, 40, 190
 _INK, _GREY, _BAR, _TRACK = "#1c1b22", "#5d5b68", "#4b3fb5", "#e7e5f0"
@@ -30,8 +30,8 @@ def _fitted(image: Image.Image) -> Image.Image:
     )
 
 
-def _marked(image: Image.Image, point: list[int]) -> Image.Image:
-    marks, pen = spot(point), ImageDraw.Draw(image)
+def _marked(geometry: Geometry, image: Image.Image, point: list[int]) -> Image.Image:
+    marks, pen = spot(geometry, point), ImageDraw.Draw(image)
     x0, y0, x1, y1 = (share * (side - 1) for share, side in zip(marks["box"], image.size * 2))
     x, y = (share * side for share, side in zip(marks["peak"], image.size))
     pen.rectangle((x0 - 1, y0 - 1, x1 + 1, y1 + 1), outline=_INK, width=5)
@@ -42,16 +42,20 @@ def _marked(image: Image.Image, point: list[int]) -> Image.Image:
 
 def draw_figure(explanation: ExplanationData, rows: int) -> Image.Image:
     shown, patches = explanation.evidence[: max(1, min(rows, ROWS))], explanation.patches
-    photo = _fitted(explanation.picture)
+    geometry, photo = explanation.model.geometry, _fitted(explanation.picture)
     strips = {
         "This part of\nthe photo": [
-            _marked(with_heat(photo, explanation.maps[p.prototype]), frame_point(explanation, p.peak)) for p in shown
+            _marked(
+                geometry, with_heat(photo, explanation.maps[p.prototype]), geometry.in_frame(p.peak, explanation.region)
+            )
+            for p in shown
         ]
     }
     if patches:
         sources = [patches.sources[piece.prototype] for piece in shown]
         strips["looks like\nthis training\npatch"] = [
-            _marked(_fitted(unsquashed(patches.open(source.file), source.aspect)), source.point) for source in sources
+            _marked(geometry, _fitted(geometry.from_input(patches.open(source.file), source.aspect)), source.point)
+            for source in sources
         ]
     heights = [max(tile.height for tile in strip) for strip in strips.values()]
     width = 2 * _MARGIN + _SIDE + max(len(shown), 3) * (_TILE + _GAP) - _GAP

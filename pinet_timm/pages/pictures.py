@@ -9,26 +9,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pinet_timm.models.geometry import FRAME, boxes
+from pinet_timm.models.geometry import Geometry
 
-_PREVIEW = 448
 # From dark violet through orange to pale yellow. Lightness rises all the way, so it reads without colour vision.
 # Red, green, blue and opacity; the cold end dims the photo, and the hot end lets it show through.
 RAMP = [[12, 8, 48, 150], [34, 14, 86, 135], [128, 32, 110, 115], [238, 104, 44, 115], [255, 232, 96, 135]]
-
-
-def preview(image: Image.Image, longest: int = _PREVIEW) -> Image.Image:
-    small = image.copy()
-    small.thumbnail((longest, longest), Image.Resampling.BICUBIC)
-    small.info.clear()  # no EXIF data or comments reach a page
-    return small
-
-
-def unsquashed(image: Image.Image, aspect: float) -> Image.Image:
-    """A model's input, given back the shape of its photo."""
-    side = max(image.size)
-    size = (side, side / aspect) if aspect > 1 else (side * aspect, side)
-    return image.resize((max(1, round(size[0])), max(1, round(size[1]))), Image.Resampling.BICUBIC)
 
 
 def data_url(image: Image.Image, quality: int = 82) -> str:
@@ -43,12 +28,12 @@ def heat(similarity: Tensor) -> Tensor:
     return ((similarity - low) / (high - low).clamp(min=1e-12)).float().square().cpu()
 
 
-def spot(point: Any, similarity: Tensor | None = None) -> dict[str, Any]:
+def spot(geometry: Geometry, point: Any, similarity: Tensor | None = None) -> dict[str, Any]:
     """What a page needs to mark a peak: it and its box as shares of the picture, and the heat map's bytes."""
     point = torch.as_tensor(point)
     marks: dict[str, Any] = {
-        "peak": [round((value + 0.5) / FRAME, 3) for value in point.tolist()],
-        "box": [round(value / FRAME, 3) for value in boxes(point).tolist()],
+        "peak": [round((value + 0.5) / geometry.frame, 3) for value in point.tolist()],
+        "box": [round(value / geometry.frame, 3) for value in geometry.boxes(point).tolist()],
     }
     if similarity is not None:
         cells = (heat(similarity) * 255).round().byte().numpy()

@@ -13,10 +13,12 @@ from werkzeug.serving import make_server
 
 from pinet_timm.data.decoding import decode
 from pinet_timm.errors import PinetError
-from pinet_timm.methods.losses import highlight
-from pinet_timm.models.geometry import peaks
+from pinet_timm.explanation.previews import preview
+from pinet_timm.models.geometry import Geometry
 from pinet_timm.pages import rendering
-from pinet_timm.pages.pictures import data_url, preview, spot
+from pinet_timm.pages.pictures import data_url, spot
+from pinet_timm.prototypes.highlights import highlight
+from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement.ratings import RUBRIC, Rating, RatingsFile
 from pinet_timm.refinement.selection import Pair
 
@@ -26,11 +28,11 @@ _HOST = "127.0.0.1"
 _SHOWN = 720
 
 
-class Desk:
-    """One rater's queue. The file is the only record of what is done."""
+class RatingQueue:
+    """The pictures that one rater is still to see. The file is the only record of what is done."""
 
-    def __init__(self, file: RatingsFile, pairs: Iterator[Pair], rater: str, count: int, crop: bool) -> None:
-        self.file, self.rater, self.count, self.crop = file, rater, count, crop
+    def __init__(self, file: RatingsFile, pairs: Iterator[Pair], rater: str, count: int, scanner: Scanner) -> None:
+        self.file, self.rater, self.count, self.scanner = file, rater, count, scanner
         self._pairs, self._drawn, self._skipped = pairs, list[Pair](), set[int]()
 
     def _current(self) -> tuple[int, int | None]:
@@ -62,23 +64,23 @@ class Desk:
         state: dict[str, Any] = {"done": done, "count": self.count, "place": current}
         if current is not None:
             pair = self._drawn[current]
-            image = preview(decode(pair.photo, self.crop, _SHOWN).image, _SHOWN)
+            image = preview(decode(pair.photo, self.scanner.loader.crop, _SHOWN).image, _SHOWN)
             state |= {
                 "label": pair.photo.label,
                 "prototype": pair.prototype,
                 "picture": {"url": data_url(image), "aspect": image.width / image.height},
-                "marks": _highlighted(pair.map),
+                "marks": _highlighted(self.scanner.model.geometry, pair.map),
             }
         return state
 
 
-def _highlighted(similarity: Tensor) -> dict[str, Any]:
+def _highlighted(geometry: Geometry, similarity: Tensor) -> dict[str, Any]:
     """Only the map's top 5% glows, since that is the region which the reward model takes a rating to be about."""
-    marks = spot(peaks(similarity[None])[0], highlight(similarity[None])[0])
+    marks = spot(geometry, geometry.peaks(similarity[None])[0], highlight(similarity[None])[0])
     return {name: value for name, value in marks.items() if name != "box"}
 
 
-def create_app(desk: Desk) -> Flask:
+def create_app(queue: RatingQueue) -> Flask:
     app, token, lock = Flask(__name__, static_folder=None), secrets.token_urlsafe(), threading.Lock()
     # A page elsewhere that points its own name at this machine is refused by its Host header.
     app.config.update(TRUSTED_HOSTS=[_HOST, "localhost"], MAX_CONTENT_LENGTH=1024)
@@ -102,18 +104,18 @@ def create_app(desk: Desk) -> Flask:
             abort(400)
         with lock:
             try:
-                return desk.act(body.get("action"), body.get("place"), body.get("rating"))
+                return queue.act(body.get("action"), body.get("place"), body.get("rating"))
             except (PinetError, OSError) as error:
                 return {"error": str(error)}
 
     return app
 
 
-def serve(desk: Desk, port: int, announce: Callable[[str], None]) -> None:
+def serve(queue: RatingQueue, port: int, announce: Callable[[str], None]) -> None:
     """Serve the page until interrupted. `announce` is given its address."""
     with socket.create_server((_HOST, port)) as listener:
         logging.getLogger("werkzeug").setLevel(logging.WARNING)
-        server = make_server(_HOST, port, create_app(desk), threaded=True, fd=listener.fileno())
+        server = make_server(_HOST, port, create_app(queue), threaded=True, fd=listener.fileno())
         logger.info("Open this address. Each rating is saved at once; press Ctrl-C to stop.")
         announce(f"http://{_HOST}:{listener.getsockname()[1]}/")
         server.serve_forever()

@@ -11,18 +11,17 @@ from torch import Tensor
 from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation.metrics import percent
 from pinet_timm.evaluation.observation import explanation_figures, observe
-from pinet_timm.methods.losses import reward
-from pinet_timm.models.geometry import peaks
 from pinet_timm.pages import rendering
 from pinet_timm.pages.atlas import thumbnail
 from pinet_timm.pages.pictures import spot
+from pinet_timm.prototypes.highlights import reward
 from pinet_timm.prototypes.scan import Scanner
 
 _SHOWN = 24
 
 
 @dataclass
-class Stages:
+class StageReport:
     """Measures the model on `photos`, as it stands at each call. Nothing measured here steers the refinement."""
 
     photos: Sequence[Photo]
@@ -43,18 +42,21 @@ class Stages:
 
     def page(self, scanner: Scanner, report: dict[str, Any], actions: dict[int, str]) -> str:
         """Shows the prototypes that began worst, each on a photo where it was as good as it typically was."""
-        model, album, labels = scanner.model, rendering.Album(None), scanner.labels(self.photos)
+        model, album, labels = scanner.model, rendering.Album(scanner.model.geometry), scanner.labels(self.photos)
         typical = []
         for label in labels.unique().tolist():
             rows = (labels == label).nonzero()[:, 0]
-            for slot, prototype in enumerate(model.head.slots[label, : model.head.counts[label]].tolist()):
+            for slot, prototype in enumerate(model.head.members[label]):
                 middle = self._maps[0][1][rows, slot].median(0)
                 typical.append((float(middle.values), prototype, int(rows[middle.indices]), slot))
         changes = []
         for _, prototype, row, slot in sorted(typical)[:_SHOWN]:
             photo = self.photos[row]
             before, after = (
-                {"reward": float(rewards[row, slot]), **spot(peaks(maps[row])[slot], maps[row, slot])}
+                {
+                    "reward": float(rewards[row, slot]),
+                    **spot(model.geometry, model.geometry.peaks(maps[row])[slot], maps[row, slot]),
+                }
                 for maps, rewards in self._maps
             )
             picture = album.add(photo, partial(thumbnail, scanner, photo))

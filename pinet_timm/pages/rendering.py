@@ -4,8 +4,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pinet_timm.models.geometry import Geometry
 from pinet_timm.models.network import PrototypeNet
-from pinet_timm.pages.pictures import RAMP, data_url, spot, unsquashed
+from pinet_timm.pages.pictures import RAMP, data_url, spot
 from pinet_timm.runs.patches import Patches
 
 _TEMPLATES = Environment(loader=PackageLoader("pinet_timm.pages"), autoescape=True, undefined=StrictUndefined)
@@ -36,8 +37,8 @@ def about_model(model: PrototypeNet, patches: Patches | None) -> dict[str, Any]:
 class Album:
     """The pictures of a page, each stored once."""
 
-    def __init__(self, patches: Patches | None) -> None:
-        self.patches = patches
+    def __init__(self, geometry: Geometry, patches: Patches | None = None) -> None:
+        self.geometry, self.patches = geometry, patches
         self.pictures: list[dict[str, Any]] = []
         self._places: dict[Any, int] = {}
 
@@ -54,5 +55,5 @@ class Album:
         if (patches := self.patches) is None:
             return None
         source = patches.sources[prototype]
-        picture = self.add(source.file, lambda: unsquashed(patches.open(source.file), source.aspect))
-        return {"picture": picture, **spot(source.point)}
+        picture = self.add(source.file, lambda: self.geometry.from_input(patches.open(source.file), source.aspect))
+        return {"picture": picture, **spot(self.geometry, source.point)}

@@ -14,7 +14,7 @@ FEWEST_PHOTOS = 10
 
 
 def familiarity(model: PrototypeNet, scores: Tensor) -> Tensor:
-    """(batch,): the best class's mean peak similarity, from `scores` (batch, prototypes)."""
+    """(batch,): the best class's mean score, from `scores` (batch, prototypes)."""
     return model.head.class_match(scores).amax(1)
 
 

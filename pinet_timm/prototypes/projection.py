@@ -10,7 +10,6 @@ from pinet_timm import runtime
 from pinet_timm.data.decoding import to_image
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
-from pinet_timm.models.geometry import FRAME, cell_centres
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.scan import Scanner, as_patches
 from pinet_timm.runs.patches import Patches, Source
@@ -21,13 +20,15 @@ def project(scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
     """Returns each prototype's origin, (prototypes, 3): the index of its photo, and its row and column in z."""
     model = scanner.model
     index_of = {photo: index for index, photo in enumerate(photos)}
-    groups, banks = scanner.by_class(photos), model.head.bank().split(model.head.counts)
+    groups, bank = scanner.by_class(photos), model.head.bank()
     found = []
     for label in progress(runtime.my_share(range(len(groups))), "Projecting"):
-        origins, patches = _nearest_patches(scanner, groups[label], banks[label], model.label_names[label])
-        origins[:, 0] = torch.tensor([index_of[groups[label][index]] for index in origins[:, 0]])
-        found.append((origins, patches.cpu()))
-    origins, patches = map(torch.cat, zip(*runtime.from_all(found)))
+        if len(own := model.head.sourced_from(label)):
+            origins, patches = _nearest_patches(scanner, groups[label], bank[own], model.label_names[label])
+            origins[:, 0] = torch.tensor([index_of[groups[label][index]] for index in origins[:, 0]])
+            found.append((own, origins, patches.cpu()))
+    indices, origins, patches = map(torch.cat, zip(*runtime.from_all(found)))
+    origins, patches = origins[indices.argsort()], patches[indices.argsort()]
     if scanner.precision != "fp32":
         patches = patches_at(scanner.exact(), photos, origins)
     model.head.prototypes.weight.copy_(model.head.as_prototypes(patches))
@@ -70,9 +71,10 @@ def patches_at(scanner: Scanner, photos: Sequence[Photo], origins: Tensor) -> Te
 
 
 def source_patches(scanner: Scanner, photos: Sequence[Photo], origins: Tensor) -> Patches:
+    """The pictures and places that `origins`, as `project` returns them, stand for."""
     used = {photos[index]: f"{number:05}.png" for number, index in enumerate(origins[:, 0].unique().tolist())}
     _, z = next(scanner.features(photos[:1]))
-    centres = (cell_centres(*z.shape[2:]) * FRAME).long().view(*z.shape[2:], 2)
+    centres = scanner.model.geometry.cell_places(*z.shape[2:]).long().view(*z.shape[2:], 2)
     sources = []
     for index, row, column in origins.tolist():
         photo = photos[index]

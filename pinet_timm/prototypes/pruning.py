@@ -1,6 +1,7 @@
 """Drops the prototypes that a model can do without."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
@@ -20,31 +21,33 @@ _SOFTENING = 2.0
 def thin_out(model: PrototypeNet, survey: Survey, keep: float | None) -> Tensor:
     """(prototypes,): the factor for each one's weight, 0 for those to drop.
 
-    Duplicates go first, and then whichever the rest of its class can stand in for best.
+    Duplicates go first, and then whichever the rest of its class can stand in for best. Prototypes that
+    classes share are kept.
     """
     weights, twins = model.head.class_weights().cpu().double(), survey.twins()
     scores = survey.scores.double()
     # A class's score matters on its own photos, and on those that it nearly wins.
     stakes = (scores @ weights.T / _SOFTENING).softmax(1)
-    fewest = _FEWEST if keep is None else max(1, min(_FEWEST, int(keep * len(survey.classes)) // model.num_classes))
-    factors = torch.ones(len(survey.classes), dtype=torch.float64)
-    ladders = []
+    fewest = _FEWEST if keep is None else max(1, min(_FEWEST, int(keep * scores.shape[1]) // model.num_classes))
+    factors = torch.ones(scores.shape[1], dtype=torch.float64)
+    uses = Counter(index for own in survey.members for index in own)
+    drops = []
     for label in range(model.num_classes):
-        own = (survey.classes == label).nonzero()[:, 0]
+        own = torch.tensor([index for index in survey.members[label] if uses[index] == 1], dtype=torch.long)
         emphasis = (stakes[:, label] / stakes[:, label].sum()).sqrt()[:, None]
         copies = [place for place, index in enumerate(own.tolist()) if index in twins]
-        steps = _ladder(scores[:, own] * emphasis, weights[label, own].clamp(min=_LEAST_WEIGHT), copies, fewest)
-        ladders.append([(error, own, step) for error, step in steps])
+        steps = _drop_in_turn(scores[:, own] * emphasis, weights[label, own].clamp(min=_LEAST_WEIGHT), copies, fewest)
+        drops.append([(error, own, step) for error, step in steps])
 
     steps_allowed = None if keep is None else len(factors) - round(keep * len(factors))
-    for error, own, step in islice(heapq.merge(*ladders, key=lambda rung: rung[0]), steps_allowed):
+    for error, own, step in islice(heapq.merge(*drops, key=lambda drop: drop[0]), steps_allowed):
         if keep is None and error > _TOLERANCE:
             break
         factors[own] = step
     return factors.float()
 
 
-def _ladder(scores: Tensor, weights: Tensor, copies: list[int], fewest: int) -> Iterator[tuple[float, Tensor]]:
+def _drop_in_turn(scores: Tensor, weights: Tensor, copies: list[int], fewest: int) -> Iterator[tuple[float, Tensor]]:
     """Drop one class's prototypes one by one. Yields the error in its score, 0 for a duplicate, and the factors."""
     from scipy.optimize import nnls
 

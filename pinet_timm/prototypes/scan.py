@@ -1,6 +1,8 @@
 """The one pass that runs photos through a model for their features."""
 
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 from pinet_timm import runtime
 from pinet_timm.data.loader import Loader, chunks, normalise
 from pinet_timm.data.photos import Photo, label_indices
+from pinet_timm.devices import send
 from pinet_timm.errors import PinetError
 from pinet_timm.models.backbone import landmark_levels
 from pinet_timm.models.network import PrototypeNet
@@ -16,7 +19,7 @@ from pinet_timm.progress import progress
 
 
 @dataclass
-class Memo:
+class MapCache:
     """Each photo's backbone maps at `levels`, for as many as fit. It holds only while the backbone is unchanged."""
 
     levels: list[int]
@@ -26,12 +29,12 @@ class Memo:
 
 @dataclass
 class Scanner:
-    """A model in evaluation mode, with its way of loading photos and its precision."""
+    """A model with its way of loading photos and its precision. It runs the model in evaluation mode."""
 
     model: PrototypeNet
     loader: Loader
     precision: str = "fp32"
-    memo: Memo | None = None
+    cache: MapCache | None = None
 
     @classmethod
     def for_data(
@@ -48,15 +51,16 @@ class Scanner:
 
     @property
     def batch_size(self) -> int:
-        # On a CPU, larger batches fall out of the cache and are slower.
-        return 16 if self.model.device.type == "cpu" else 64
+        # On a CPU, larger batches fall out of the cache and are slower. Larger inputs get smaller batches.
+        most = 16 if self.model.device.type == "cpu" else 64
+        return max(1, min(most, most * 224**2 // math.prod(self.model.img_size)))
 
     def exact(self) -> "Scanner":
         return replace(self, precision="fp32")
 
-    def remembering(self) -> "Scanner":
-        """One that runs the backbone once on each photo, for this model and for any fused neck on that backbone."""
-        return replace(self, memo=Memo([*{*self.model.levels, *landmark_levels(self.model.backbone)}]))
+    def with_cache(self) -> "Scanner":
+        """A scanner that runs the backbone only once a photo, for this model and any fused neck on its backbone."""
+        return replace(self, cache=MapCache([*{*self.model.levels, *landmark_levels(self.model.backbone)}]))
 
     def labels(self, photos: Sequence[Photo]) -> Tensor:
         return torch.tensor(label_indices(photos, self.model.label_names), dtype=torch.long)
@@ -68,13 +72,18 @@ class Scanner:
         return groups
 
     def inputs(self, pixels: Tensor) -> Tensor:
-        return normalise(pixels.to(self.model.device, non_blocking=True), self.model.pretrained_cfg)
+        return normalise(send(pixels, self.model.device), self.model.pretrained_cfg)
 
     @torch.no_grad()
     def backbone_maps(self, x: Tensor, levels: Sequence[int] = ()) -> list[Tensor]:
-        self.model.eval()
-        with runtime.autocast(self.precision, x.device):
-            return self.model.backbone_maps(x, levels or self.model.levels)
+        """The backbone's maps for a normalised input, in smaller batches if the device runs out of memory."""
+        try:
+            with _evaluation_mode(self.model), runtime.autocast(self.precision, x.device):
+                return self.model.backbone_maps(x, levels or self.model.levels)
+        except torch.OutOfMemoryError:
+            if len(x) == 1:
+                raise
+        return [torch.cat(level) for level in zip(*(self.backbone_maps(half, levels) for half in x.chunk(2)))]
 
     @torch.no_grad()
     def encode(self, x: Tensor) -> Tensor:
@@ -83,17 +92,17 @@ class Scanner:
 
     def clean_maps(self, photos: Sequence[Photo], pixels: Tensor) -> list[Tensor]:
         """`backbone_maps` for unchanged photos."""
-        if (memo := self.memo) is None:
+        if (cache := self.cache) is None:
             return self.backbone_maps(self.inputs(pixels))
         keys = [(photo, self.precision) for photo in photos]
-        found = {key: memo.maps[key] for key in keys if key in memo.maps}
+        found = {key: cache.maps[key] for key in keys if key in cache.maps}
         if new := [index for index, key in enumerate(keys) if key not in found]:
-            maps = self.backbone_maps(self.inputs(pixels[new]), memo.levels)
+            maps = self.backbone_maps(self.inputs(pixels[new]), cache.levels)
             found |= {keys[index]: [level[row : row + 1] for level in maps] for row, index in enumerate(new)}
-            memo.room -= sum(level.nbytes for level in maps)
-            if memo.room >= 0:
-                memo.maps |= found
-        return [torch.cat([found[key][memo.levels.index(level)] for key in keys]) for level in self.model.levels]
+            cache.room -= sum(level.nbytes for level in maps)
+            if cache.room >= 0:
+                cache.maps |= found
+        return [torch.cat([found[key][cache.levels.index(level)] for key in keys]) for level in self.model.levels]
 
     @torch.no_grad()
     def clean_features(self, photos: Sequence[Photo], pixels: Tensor) -> Tensor:
@@ -112,13 +121,25 @@ class Scanner:
 
     @torch.no_grad()
     def scores(self, photos: Sequence[Photo], what: str | None = None) -> Tensor:
-        """(photos, prototypes): each peak similarity, with the work shared among processes."""
+        """(photos, prototypes): every score, with the work shared among processes."""
         mine = runtime.my_share(photos)
         # Allocated once: small results kept between large maps would stop the heap from reusing their room.
         scores = torch.empty(len(mine), len(self.model.prototype_classes))
         for (_, z), rows in zip(self.features(mine, what), scores.split(self.batch_size)):
-            rows.copy_(self.model.compare(z).amax((2, 3)))
+            rows.copy_(self.model.scores(z))
         return runtime.joined([scores]).to(self.model.device)
+
+
+@contextmanager
+def _evaluation_mode(model: PrototypeNet) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 
 def as_patches(z: Tensor) -> Tensor:

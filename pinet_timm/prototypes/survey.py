@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from pinet_timm.data.photos import Photo
-from pinet_timm.evaluation.metrics import stays_put
-from pinet_timm.models.geometry import FRAME, cell_centres
+from pinet_timm.models.geometry import Geometry
 from pinet_timm.prototypes.scan import Scanner
 
 _TWIN_SHARE = 0.8
@@ -17,14 +16,18 @@ _STRAY_SHARE = 0.5
 
 @dataclass
 class Survey:
-    """Attributes:
-    scores: (photos, prototypes), the peak similarities.
-    cells: (photos, prototypes), the flat index in z of each peak.
-    centres: (cells, 2), where those are in the frame.
+    """Every prototype's score and peak on every photo.
+
+    Attributes:
+        members: the indices of each class's prototypes.
+        scores: (photos, prototypes).
+        cells: (photos, prototypes), the flat index in z of each peak.
+        centres: (cells, 2), the place of each cell.
     """
 
     labels: Tensor
-    classes: Tensor
+    members: list[list[int]]
+    geometry: Geometry
     scores: Tensor
     cells: Tensor
     centres: Tensor
@@ -38,17 +41,18 @@ class Survey:
         done = 0
         for group, z in scanner.features(photos, "Surveying prototypes"):
             rows = slice(done, done := done + len(group))
-            scores[rows], cells[rows] = model.compare(z).flatten(2).max(2)
-        centres = cell_centres(*z.shape[2:]) * FRAME
-        return cls(scanner.labels(photos), model.prototype_classes.cpu(), scores, cells, centres)
+            maps = model.compare(z)
+            scores[rows], cells[rows] = model.head.scores(maps).cpu(), maps.flatten(2).argmax(2).cpu()
+        centres = model.geometry.cell_places(*z.shape[2:])
+        return cls(scanner.labels(photos), model.head.members, model.geometry, scores, cells, centres)
 
     def twins(self) -> dict[int, int]:
         """Each prototype that peaks where an earlier one of its class does in 80% of their photos, and that one."""
         twins: dict[int, int] = {}
         for label in self.labels.unique():
-            own = (self.classes == label).nonzero()[:, 0]
+            own = torch.tensor(self.members[label])
             points = self.centres[self.cells[self.labels == label][:, own].long()]
-            together = stays_put(points[:, :, None], points[:, None]).float().mean(0) >= _TWIN_SHARE
+            together = self.geometry.stays_put(points[:, :, None], points[:, None]).float().mean(0) >= _TWIN_SHARE
             for later, earlier in own[together.tril(-1).nonzero()].tolist():
                 if earlier not in twins:
                     twins.setdefault(later, earlier)
@@ -56,9 +60,14 @@ class Survey:
 
     def strays(self) -> set[int]:
         """Prototypes that, among as many photos as their class has, answer mostly to those of other classes."""
+        owners: dict[int, list[int]] = {}
+        for label, own in enumerate(self.members):
+            for index in own:
+                owners.setdefault(index, []).append(label)
         strays = set()
-        for label in self.labels.unique():
-            own = (self.classes == label).nonzero()[:, 0]
-            strongest = self.scores[:, own].topk(int((self.labels == label).sum()), dim=0).indices
-            strays |= set(own[(self.labels[strongest] != label).float().mean(0) > _STRAY_SHARE].tolist())
+        for index, labels in owners.items():
+            own_photos = torch.isin(self.labels, torch.tensor(labels))
+            strongest = self.scores[:, index].topk(int(own_photos.sum())).indices
+            if (~own_photos[strongest]).float().mean() > _STRAY_SHARE:
+                strays.add(index)
         return strays

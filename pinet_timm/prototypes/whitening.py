@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from pinet_timm import runtime
-from pinet_timm.data.augment import add_noise
+from pinet_timm.data.augment import NOISE_SIGMA, add_noise
 from pinet_timm.data.photos import Photo
-from pinet_timm.methods.recipes import Recipe
 from pinet_timm.models.geometry import cell_centres
 from pinet_timm.prototypes.scan import Scanner, as_patches
 
@@ -18,27 +17,34 @@ _TIED_AT_MOST = 0.4
 
 
 @torch.no_grad()
-def fit_features(scanner: Scanner, photos: Sequence[Photo], recipe: Recipe, seed: int) -> Tensor:
+def fit_features(
+    scanner: Scanner,
+    photos: Sequence[Photo],
+    seed: int,
+    denoise: float = 0,
+    grain: float = 0,
+    noise_sigma: float = NOISE_SIGMA,
+) -> Tensor:
     """Fit on a sample of `photos`. Returns z for that sample, (sample, channels, h, w)."""
     model, generator = scanner.model, runtime.seeded(seed, "features")
     sample = [photos[index] for index in torch.randperm(len(photos), generator=generator)[:_SAMPLE]]
     loaded = list(scanner.batches(sample))
     batches = [scanner.inputs(pixels) for _, pixels in loaded]
-    if model.denoiser is not None and recipe.denoise:
-        model.denoiser.fit(torch.cat(batches), recipe.denoise**2, recipe.grain, generator)
+    if model.denoiser is not None and denoise:
+        model.denoiser.fit(torch.cat(batches), denoise**2, grain, generator)
 
     def joined(maps: Iterable[list[Tensor]]) -> list[Tensor]:
         return [torch.cat(level).float() for level in zip(*maps)]
 
     clean = joined(scanner.clean_maps(*batch) for batch in loaded)
-    noisy = joined(scanner.backbone_maps(add_noise(x, recipe.noise_sigma, generator)) for x in batches)
+    noisy = joined(scanner.backbone_maps(add_noise(x, noise_sigma, generator)) for x in batches)
     model.neck.centre.copy_(torch.cat([level.mean((0, 2, 3)) for level in clean]))
     signal, disturbed = (as_patches(model.neck.unmixed(maps)) for maps in (clean, noisy))
     columns = _useful_channels(scanner, batches[0], clean, generator).to(signal.device)
     signal, disturbed = (rows.flatten(0, 1)[:, columns] for rows in (signal, disturbed))
     directions = quiet_directions(signal, disturbed - signal, model.num_features)
     model.neck.mix.weight.zero_()[: len(directions), columns] = directions
-    runtime.agree(model)
+    runtime.share_weights(model)
     return model.fuse(clean)
 
 

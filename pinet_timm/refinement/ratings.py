@@ -38,6 +38,7 @@ class Rating:
 def read_ratings(paths: Sequence[Path], model: PrototypeNet, photos: Sequence[Photo]) -> list[Rating]:
     """The ratings in all files, for `model` and its training `photos`. A row that is repeated counts once."""
     finder, key = NameFinder([photo.name for photo in photos]), fingerprint(model)
+    members = dict(zip(model.label_names, model.head.members))
     owners = [model.label_names[label] for label in model.prototype_classes.tolist()]
 
     def parse(row: Row) -> Rating:
@@ -52,7 +53,7 @@ def read_ratings(paths: Sequence[Path], model: PrototypeNet, photos: Sequence[Ph
             raise row.error(f"the rating is {row.cells['rating']}; it must be 1, 2, 3, 4 or 5.")
         if not prototype.is_integer() or not 0 <= prototype < len(owners):
             raise row.error(f"there is no prototype {row.cells['prototype']}; they run from 0 to {len(owners) - 1}.")
-        if owners[int(prototype)] != photos[index].label:
+        if int(prototype) not in members.get(photos[index].label, ()):
             raise row.error(f"prototype {int(prototype)} is of {owners[int(prototype)]!r}, but the photo is not.")
         rater = row.cells.get("rater", "")
         return Rating(photos[index], int(prototype), int(rating), SIMULATED if rater.lower() == SIMULATED else rater)

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
-from pinet_timm.methods.losses import GRID, reward
 from pinet_timm.models.geometry import upsample
 from pinet_timm.models.heads import Head
 from pinet_timm.progress import progress
+from pinet_timm.prototypes.highlights import GRID, reward
 from pinet_timm.prototypes.scan import Scanner, as_patches
 from pinet_timm.refinement.selection import class_sample
 
@@ -65,17 +65,17 @@ def repair(
 ) -> tuple[dict[str, Tensor], dict[int, str]]:
     """The bank of prototypes after each of the two steps, and what was done to which prototype."""
     head, index_of = scanner.model.head, {photo: index for index, photo in enumerate(photos)}
-    groups, banks = class_sample(scanner, photos), head.bank().detach().split(head.counts)
+    groups, bank = class_sample(scanner, photos), head.bank().detach()
     found = []
     for label in progress(runtime.my_share(range(len(groups))), "Repairing"):
-        z = torch.cat([z for _, z in scanner.features(groups[label])])
-        view = ClassView(head, z, approval[[index_of[photo] for photo in groups[label]]].to(z))
-        reweighed, moved = reweigh(view, banks[label])
-        reselected, replaced = reselect(view, reweighed, runtime.seeded(seed, "reselect", label))
-        found.append([result.cpu() for result in (reweighed, moved, reselected, replaced)])
-    reweighed, moved, reselected, replaced = (
-        torch.cat(part).to(scanner.model.device) for part in zip(*runtime.from_all(found))
-    )
+        if len(own := head.sourced_from(label)):
+            z = torch.cat([z for _, z in scanner.features(groups[label])])
+            view = ClassView(head, z, approval[[index_of[photo] for photo in groups[label]]].to(z))
+            reweighed, moved = reweigh(view, bank[own])
+            reselected, replaced = reselect(view, reweighed, runtime.seeded(seed, "reselect", label))
+            found.append([result.cpu() for result in (own, reweighed, moved, reselected, replaced)])
+    indices, *results = map(torch.cat, zip(*runtime.from_all(found)))
+    reweighed, moved, reselected, replaced = (result[indices.argsort()] for result in results)
     actions = {
         index: "reselected" if replaced[index] else "reweighed" for index in (moved | replaced).nonzero()[:, 0].tolist()
     }
@@ -132,7 +132,7 @@ def _candidates(view: ClassView, generator: torch.Generator) -> Tensor:
     A lone patch carries its own photo's accidents, which cost accuracy. Projection makes the winners patches again.
     """
     patches, head = as_patches(view.z), view.head
-    approved = F.interpolate(view.approval[:, None], view.z.shape[2:], mode="area").flatten().cpu()
+    approved = F.interpolate(view.approval[:, None].cpu(), view.z.shape[2:], mode="area").flatten()
     drawn = torch.multinomial(approved**4 + 1e-9, min(CANDIDATES, len(approved)), generator=generator)
     matches = head.similarity(view.z, head.as_prototypes(patches.flatten(0, 1)[drawn])).flatten(2).argmax(2)
-    return head.as_prototypes(patches[torch.arange(len(patches))[:, None], matches.unique(dim=1)].mean(0))
+    return head.as_prototypes(patches[torch.arange(len(patches))[:, None], matches.cpu().unique(dim=1)].mean(0))

@@ -17,10 +17,9 @@ from torch import Tensor, nn
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
-from pinet_timm.methods.losses import GRID, highlight, reward
-from pinet_timm.methods.recipes import Recipe
 from pinet_timm.models.geometry import cell_centres, upsample
 from pinet_timm.models.network import PrototypeNet
+from pinet_timm.prototypes.highlights import GRID, highlight, reward
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.whitening import fit_features
 from pinet_timm.runtime import portable
@@ -56,7 +55,7 @@ class RewardModel(nn.Module):
         encoder.backbone.load_state_dict(model.backbone.state_dict())
         encoder.denoiser = copy.deepcopy(model.denoiser)
         own = replace(scanner, model=encoder)
-        fit_features(own, photos, Recipe(denoise=0), seed)
+        fit_features(own, photos, seed)
         return cls(encoder), own
 
     def approval(self, z: Tensor) -> Tensor:
@@ -65,7 +64,7 @@ class RewardModel(nn.Module):
 
     def forward(self, x: Tensor, maps: Tensor) -> Tensor:
         """(batch, n) rewards in [0, 1], for normalised photos `x` and their similarity maps (batch, n, h, w)."""
-        return reward(self.approval(self.encoder.forward_features(x)), maps)
+        return reward(self.approval(self.encoder.forward_features(x.to(self.judge.device))).to(maps.device), maps)
 
     def fit(self, z: Tensor, photo: Tensor, maps: Tensor, ratings: Tensor) -> float | None:
         """Learn from rated `maps` (n, h, w) on the photos with features `z[photo]`.

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
-from pinet_timm.methods.losses import highlight
 from pinet_timm.models.backbone import landmark_levels
+from pinet_timm.prototypes.highlights import highlight
 from pinet_timm.prototypes.scan import Scanner
 
 PHOTOS_PER_CLASS = 32
@@ -42,10 +42,10 @@ def informative_pairs(scanner: Scanner, photos: Sequence[Photo], seed: int) -> I
         *stages, features = scanner.backbone_maps(scanner.inputs(pixels), [*model.levels, level])
         slots = model.head.slots[scanner.labels(group)]
         for photo, own, maps, seen in zip(group, slots, model.compare(model.fuse(stages), slots), features.float()):
-            maps = maps[own >= 0]
+            maps = maps[own >= 0].cpu()
             weights = F.interpolate(highlight(maps)[None], seen.shape[1:], mode="area")[0]
-            looks.append(F.normalize(weights.flatten(1) @ seen.flatten(1).T, dim=1).cpu())
-            pairs += [Pair(photo, int(prototype), one.cpu().clone()) for prototype, one in zip(own, maps)]
+            looks.append(F.normalize(weights.flatten(1) @ seen.cpu().flatten(1).T, dim=1))
+            pairs += [Pair(photo, prototype, one.clone()) for prototype, one in zip(own.tolist(), maps)]
     look = torch.cat(looks)
     return (
         pairs[index] for index in _far_apart(look @ torch.randn(look.shape[1], _SKETCH, generator=generator), generator)

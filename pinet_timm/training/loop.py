@@ -8,21 +8,22 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.augment import add_noise, random_warps, swap_backgrounds, warp
 from pinet_timm.data.photos import Photo
+from pinet_timm.devices import send
 from pinet_timm.errors import PinetError, listing
-from pinet_timm.methods.recipes import Recipe
+from pinet_timm.methods.recipe import Recipe
+from pinet_timm.methods.schedule import WARM_UP, Phase
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.projection import project
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.training.checkpoint import Checkpoint, Progress
+from pinet_timm.training.freezing import enter_mode
 from pinet_timm.training.objective import Objective
-from pinet_timm.training.protopnet import fit_last_layer
-from pinet_timm.training.schedule import Phase, enter_mode, parameter_groups, phases, rate_factor
+from pinet_timm.training.processes import SharedBatchNorm, accelerator_for
 
 logger = logging.getLogger(__name__)
 
@@ -49,15 +50,22 @@ class Loop:
         approval: Tensor | None = None,
     ) -> None:
         self.scanner, self.model, self.photos, self.recipe, self.seed = scanner, scanner.model, photos, recipe, seed
-        self.accelerator = accelerator or Accelerator()
+        self.accelerator = accelerator or accelerator_for(
+            runtime.resolve_precision(scanner.precision, self.model.device)
+        )
         self.accumulate, self.checkpoint, self.checkpoint_seconds = accumulate, checkpoint, checkpoint_seconds
         self.approval = approval
         self.labels = scanner.labels(photos)
         self.objective = Objective(self.model, recipe, self.labels.bincount(minlength=self.model.num_classes))
-        self.optimizer = torch.optim.Adam(parameter_groups(self.model, recipe), fused=True)
+        self.method = self.objective.method
+        groups = [
+            group | {"peak_lr": group["lr"]} for group in self.method.parameter_groups(self.model) if group["params"]
+        ]
+        self.optimizer = torch.optim.Adam(groups, fused=True)
         self.steps_per_epoch = math.ceil(len(photos) / recipe.batch_size)
         self.steps = recipe.epochs * self.steps_per_epoch
         self.state = Progress()
+        self._batch_norm = SharedBatchNorm() if self.accelerator.num_processes > 1 else nullcontext()
         self._unread: list[dict[str, Tensor]] = []
         self._saved_at = time.monotonic()
 
@@ -72,10 +80,10 @@ class Loop:
         learnable = {parameter: parameter.requires_grad for parameter in self.model.parameters()}
         self._save()
         with progress(None, "Training", self.steps, self.state.step) as bar, torch.random.fork_rng():
-            for phase in phases(self.recipe, self.steps):
+            for phase in self.method.phases(self.steps):
                 if self.state.step < phase.stop:
                     self._train(phase, bar)
-                    runtime.agree(self.model)
+                    runtime.share_weights(self.model)
                     if phase.then_project:
                         self._project()
                     self._save()
@@ -87,8 +95,7 @@ class Loop:
 
     def _project(self) -> None:
         self.state.origins = project(self.scanner, self.photos)
-        if self.model.head_kind == "protopnet":
-            fit_last_layer(self.scanner, self.photos, self.recipe, self.objective.log_prior, self.seed)
+        self.method.after_projection(self.scanner, self.photos, self.objective.log_prior, self.seed)
 
     def _train(self, phase: Phase, bar: Any) -> None:
         enter_mode(self.model, self.optimizer.param_groups, phase.mode, self.recipe.update_statistics)
@@ -125,29 +132,30 @@ class Loop:
         recipe, device, anchors = self.recipe, self.model.device, self.state.anchors
         torch.manual_seed(runtime.seed_from(self.seed, self.state.step, self.accelerator.process_index))
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * rate_factor(recipe, mode, self.state.step, self.steps)
+            group["lr"] = group["peak_lr"] * self.method.rate_factor(mode, self.state.step, self.steps)
 
-        warps = random_warps(len(batch), **recipe.geometry())
-        warps = warps.to(device, non_blocking=True)
+        warps = send(random_warps(len(batch), **recipe.geometry()), device)
         x, approval = self.scanner.inputs(pixels), None
         if self.approval is not None:
-            approval = self.approval[batch].to(device, non_blocking=True)
+            approval = send(self.approval[batch], device)
             x, approval = swap_backgrounds(x, approval), warp(approval[:, None], warps)[:, 0]
         x = warp(x, warps)
         if noisy := round(len(x) * recipe.noise_share):
             x[:noisy] = add_noise(x[:noisy], recipe.noise_sigma)
         for piece in range(self.accumulate):
             part = slice(piece, None, self.accumulate)
-            labels = self.labels[batch[part]].to(device, non_blocking=True)
-            places = None if anchors is None else anchors[batch[part]].to(device, non_blocking=True)
+            labels = self.labels[batch[part]]
+            places = None if anchors is None else anchors[batch[part]]
             approved = None if approval is None else approval[part]
             with self.accelerator.no_sync(objective) if piece + 1 < self.accumulate else nullcontext():
-                with runtime.autocast(self.scanner.precision, device):
-                    losses = objective(x[part], labels, places, warps[part], approved, warm=mode == "warm-up")
+                with runtime.autocast(self.scanner.precision, device), self._batch_norm:
+                    losses = objective(x[part], labels, places, warps[part], approved, warm=mode == WARM_UP)
                 self.accelerator.backward(losses["total"] * (len(labels) / len(batch)))
             self._unread.append({name: loss.detach() for name, loss in losses.items()})
         optimizer.step()
         optimizer.zero_grad()
+        with torch.no_grad():
+            self.method.after_step(self.model)
 
     def _read_losses(self) -> None:
         """Reading a loss waits for the device, so it is left until an epoch ends or a checkpoint is due."""

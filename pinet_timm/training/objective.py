@@ -1,49 +1,44 @@
-"""Eq. 6 and the recipe's additions: one batch in, every loss out."""
-
-import math
+"""One batch in, every loss out: the method's own, and those that steer the peaks of any method."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pinet_timm.data.augment import source_positions
+from pinet_timm.devices import send
+from pinet_timm.errors import PinetError
 from pinet_timm.methods import losses
-from pinet_timm.methods.recipes import Recipe, get_recipe
+from pinet_timm.methods.method import Batch
+from pinet_timm.methods.recipe import RECIPES, Recipe, get_recipe
 from pinet_timm.models.network import PrototypeNet, no_autocast
+from pinet_timm.prototypes.highlights import reward
 
 _COSINE_SPREAD = 0.22  # the usual standard deviation of a fused map's cosines
 _REWARD_WEIGHT = 12.0
-_APPROVED = 0.75  # more counts no more, or every peak would drift to the surest place
+_APPROVED = 0.75  # higher approval earns no more, or every peak would drift to the surest place
 
 
 class Objective(nn.Module):
     """Wraps a model, so that the whole training pass goes through one `forward`, as DDP needs.
 
     Args:
+        recipe: gives the losses and their weights; by default the first recipe for the model's head.
         class_sizes: (classes,), training photos in each, for the recipe's `balance`.
     """
 
     log_prior: Tensor
 
     def __init__(
-        self, model: PrototypeNet, recipe: str | Recipe = "default", class_sizes: Tensor | None = None
+        self, model: PrototypeNet, recipe: str | Recipe | None = None, class_sizes: Tensor | None = None
     ) -> None:
         super().__init__()
         self.model = model
-        self.recipe = recipe = get_recipe(recipe)
-        sizes = class_sizes if class_sizes is not None and recipe.balance else torch.ones(model.num_classes)
+        self.recipe = get_recipe(recipe or next(one for one in RECIPES.values() if one.head == model.head_kind))
+        if self.recipe.head != model.head_kind:
+            raise PinetError(f"This recipe is for the {self.recipe.head} head, and the model has {model.head_kind}'s.")
+        self.method = self.recipe.method()
+        sizes = class_sizes if class_sizes is not None and self.recipe.balance else torch.ones(model.num_classes)
         self.register_buffer("log_prior", (sizes / sizes.max()).log().to(model.device), persistent=False)
-        self.weights = {
-            "certain": 1.0,
-            "reward": _REWARD_WEIGHT,
-            **dict.fromkeys(("uncertain", "feature", "prototype"), recipe.uncertainty),
-            **{
-                name: getattr(recipe, name)
-                for name in ("cluster", "separation", "orthogonality", "anchor", "pull", "alignment", "sparsity")
-            },
-        }
-        strides = [level["reduction"] for level in model.feature_info]
-        self._first_stage = max((level for level, stride in enumerate(strides) if stride <= 4), default=0)
 
     def forward(
         self,
@@ -54,7 +49,7 @@ class Objective(nn.Module):
         approval: Tensor | None = None,
         warm: bool = False,
     ) -> dict[str, Tensor]:
-        """Each loss, unweighted, and their weighted sum as "total".
+        """Each loss, unweighted, and their weighted sum as "total". The arguments may be on any device.
 
         Args:
             x: (batch, channels, h, w), normalised.
@@ -63,55 +58,26 @@ class Objective(nn.Module):
             approval: (batch, GRID, GRID), a reward model's verdict on each place of `x`.
             warm: whether the run is in its warm-up.
         """
-        model, recipe = self.model, self.recipe
-        aligning = recipe.alignment > 0 and not warm
-        stages = model.backbone_maps(x, model.levels + [self._first_stage] * aligning)
-        z = model.fuse(stages[: len(model.levels)])
-        # Noise goes on the first photos of a batch, so the empty pass takes the last. BatchNorm needs two.
-        imagined = max(2, math.ceil(len(x) * recipe.empty_share))
-        z_hat = model.imagine(x[-imagined:]) if recipe.uncertainty else None
-
+        device = self.model.device
+        x = send(x, device)
+        features = self.method.features(self.model, x, warm)
         with no_autocast(x):
-            head = model.head
-            maps, closeness = head.measure(z, head.bank())
-            own = head.classes == labels[:, None]
-            slots = head.slots[labels]
-            photo, present = torch.arange(len(x), device=x.device)[:, None], slots >= 0
-            own_maps = maps[photo, slots.where(present, slots[:, :1])]
-            closest = closeness.flatten(2).max(2).values
-            parts = {
-                "certain": self._cross_entropy(maps, labels),
-                "cluster": losses.cluster(closest, own),
-                "separation": losses.separation(closest, own),
-            }
-            if recipe.orthogonality:
-                parts["orthogonality"] = losses.orthogonality(head.bank(), head.slots)
-            if z_hat is not None:
-                uncertain = head.bank(uncertain=True)
-                parts["uncertain"] = self._cross_entropy(head.similarity(z_hat, uncertain), labels[-imagined:])
-                parts["feature"] = losses.feature_discrepancy(z[-imagined:], z_hat, own_maps[-imagined:])
-                parts["prototype"] = losses.prototype_discrepancy(head.bank(), uncertain)
-            if recipe.pull:
-                parts["pull"] = losses.pull(closest, own)
-            if recipe.anchor and anchors is not None:
-                warps = torch.eye(2, 3, device=x.device).expand(len(x), 2, 3) if warps is None else warps
-                positions = source_positions(warps, *z.shape[2:])
-                own_closeness = closeness[photo, slots]
-                if model.neck_kind != "fused":  # these have no scale of their own
-                    own_closeness = _COSINE_SPREAD * F.layer_norm(own_closeness, z.shape[2:], eps=1e-8)
-                parts["anchor"] = losses.anchor(own_closeness, anchors, positions, present)
+            batch = Batch(self.model.head, features, send(labels, device), send(self.log_prior, device))
+            parts = self.method.losses(batch)
+            if self.recipe.pull:
+                parts["pull"] = losses.pull(batch.closest, batch.own)
+            if self.recipe.anchor and anchors is not None:
+                warps = torch.eye(2, 3).expand(len(x), 2, 3) if warps is None else warps
+                parts["anchor"] = self._anchor_loss(batch, send(anchors, device), send(warps, device))
             if approval is not None:
-                rewards = losses.reward((approval / _APPROVED).clamp(max=1), own_maps)
-                parts["reward"] = 1 - (rewards * present).sum() / present.sum()
-            if aligning:
-                deep = stages[len(model.levels) - 1].float()
-                deep = F.interpolate(deep, z.shape[2:]) if deep.shape[2:] != z.shape[2:] else deep
-                parts["alignment"] = losses.alignment(deep, stages[-1].float(), own_maps, present)
-            if recipe.sparsity:
-                parts["sparsity"] = losses.sparsity(head.class_weights(), head.classes)
-            return {"total": torch.stack([self.weights[name] * part for name, part in parts.items()]).sum(), **parts}
+                rewards = reward((send(approval, device) / _APPROVED).clamp(max=1), batch.own_maps)
+                parts["reward"] = 1 - (rewards * batch.present).sum() / batch.present.sum()
+            weights = {name: _REWARD_WEIGHT if name == "reward" else self.method.weight(name) for name in parts}
+            return {"total": torch.stack([weights[name] * part for name, part in parts.items()]).sum(), **parts}
 
-    def _cross_entropy(self, maps: Tensor, labels: Tensor) -> Tensor:
-        # With the prior added here, the model's own logits are left free of it (Menon et al., 2021).
-        logits = self.model.head(maps.flatten(2).max(2).values) + self.log_prior
-        return F.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
+    def _anchor_loss(self, batch: Batch, anchors: Tensor, warps: Tensor) -> Tensor:
+        closeness = batch.of_own_class(batch.closeness)
+        grid = closeness.shape[2:]
+        if not self.model.neck.unit_length:  # the loss expects the spread of cosines, and these may have any
+            closeness = _COSINE_SPREAD * F.layer_norm(closeness, grid, eps=1e-8)
+        return losses.anchor(closeness, anchors, source_positions(warps, *grid), batch.present)

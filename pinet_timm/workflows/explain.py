@@ -17,6 +17,7 @@ from pinet_timm.pages.explanations import explanation_page
 from pinet_timm.pages.figure import draw_figure
 from pinet_timm.pages.report_files import DATA, FIGURES, PAGE, RECOGNISERS, REPORT, save_figure
 from pinet_timm.progress import progress
+from pinet_timm.runs.patches import Patches
 from pinet_timm.runs.store import ModelLike, load_model
 from pinet_timm.writer import writing_file, writing_folder
 
@@ -31,7 +32,7 @@ class Explanation(ExplanationData):
         return draw_figure(self, rows)
 
     def html(self) -> str:
-        return explanation_page([self])
+        return explanation_page(self.model, self.patches, [self])
 
     def save(self, path: str | Path) -> None:
         """Save it as a page (.html), as data (.json) or as a figure (.png). Only an explanation is replaced."""
@@ -59,13 +60,7 @@ def explain(model: ModelLike, image: ImageLike, box: Box | None = None, already_
     if len(photos) > 1:
         raise PinetError("explain takes one photo. For a folder, use explain_all.")
     photo = replace(photos[0], box=box) if box else photos[0]
-    model = load_model(model)
-    training = {module: module.training for module in model.modules()}
-    try:
-        return Explanation(**vars(next(explanations(model, [photo], already_cropped))))
-    finally:
-        for module, mode in training.items():
-            module.training = mode
+    return Explanation(**vars(next(explanations(load_model(model), [photo], already_cropped))))
 
 
 def explain_all(
@@ -101,7 +96,10 @@ def explain_all(
                     save_figure(Explanation(**vars(explanation)).figure(), path)
                 yield explanation
 
-        page = explanation_page(recorded(explanations(load_model(model), photos, already_cropped, on_error)))
+        model = load_model(model)
+        page = explanation_page(
+            model, Patches.of(model), recorded(explanations(model, photos, already_cropped, on_error))
+        )
         if records:
             (folder.stage / DATA).write_text("[\n" + ",\n".join(records) + "\n]\n", "utf-8")
             (folder.stage / PAGE).write_text(page, "utf-8")

@@ -17,9 +17,9 @@ from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.runs.store import ModelLike
 from pinet_timm.workflows.ensemble import load_members, summed_logits
 
-# bf16 moves the winner's lead by up to 0.08 a member, so its probability p by that times p(1 - p), and a match by
-# under a hundredth. Photos for which that could show are run again in float32.
-_CLEAR_SPREAD, _CLEAR_MATCH = 0.7 * 0.3, 0.01
+# The most that bf16 was seen to move a model's winning logit against the others, and a photo's match, rounded up.
+_LOGIT_ERROR, _MATCH_ERROR = 0.1, 0.01
+_TOLERANCE = 0.02  # in a probability
 
 
 @dataclass
@@ -52,7 +52,7 @@ def predict(
     """
     members = load_members(model, others)
     photos = gather_photos(images, boxes)
-    if precision == "auto" and any(member.neck_kind != "fused" for member in members):
+    if precision == "auto" and not all(member.head.bounded for member in members):
         precision = "fp32"  # the published heads' scores are unbounded, and so is what bf16 does to them
     scanners = [Scanner.for_data(member, photos, precision, already_cropped) for member in members]
     reduced = runtime.resolve_precision(precision, members[0].device) != "fp32"
@@ -62,35 +62,38 @@ def predict(
         return [decode(photo, one.loader.crop, max(one.loader.size)).pixels(one.loader.size) for one in scanners]
 
     predictions: list[Prediction] = []
-    close: list[tuple[int, list[Tensor]]] = []  # kept until they fill a batch, which runs faster than a few
+    doubtful: list[tuple[int, list[Tensor]]] = []  # kept until they fill a batch, which runs faster than a few
 
     def answer(name: str, row: Tensor, margin: Tensor) -> Prediction:
         unfamiliar = bool((margin < 0).float().mean() > 0.5) if len(margin) else None
         return Prediction(name, names[int(row.argmax())], float(row.max()), unfamiliar)
 
-    def settle() -> None:
-        again = _classify([scanner.exact() for scanner in scanners], [pixels for _, pixels in close])
-        for (index, _), row, margin in zip(close, *again):
+    def rerun_in_float32() -> None:
+        again = _classify([scanner.exact() for scanner in scanners], [pixels for _, pixels in doubtful])
+        for (index, _), row, margin in zip(doubtful, *again):
             predictions[index] = answer(predictions[index].image, row, margin)
-        close.clear()
+        doubtful.clear()
 
     with progress(None, "Predicting", len(photos)) as bar:
         for batch in readable_batches(photos, load, scanners[0].batch_size, on_error):
             for (photo, pixels), row, margin in zip(batch, *_classify(scanners, [pixels for _, pixels in batch])):
-                if reduced and _doubtful(float(row.max()), margin, len(members)):
-                    close.append((len(predictions), pixels))
+                if reduced and _bf16_could_show(row, margin, len(members)):
+                    doubtful.append((len(predictions), pixels))
                 predictions.append(answer(photo.name, row, margin))
-                if len(close) == scanners[0].batch_size:
-                    settle()
+                if len(doubtful) == scanners[0].batch_size:
+                    rerun_in_float32()
             bar.update(len(batch))
-        if close:
-            settle()
+        if doubtful:
+            rerun_in_float32()
     return predictions
 
 
-def _doubtful(probability: float, margins: Tensor, members: int) -> bool:
-    spread = members * probability * (1 - probability)
-    return probability < 0.5 or spread > _CLEAR_SPREAD or bool((margins.abs() < _CLEAR_MATCH).any())
+def _bf16_could_show(probabilities: Tensor, margins: Tensor, members: int) -> bool:
+    """Whether its worst error would change the label or the flag, or move the probability by over the tolerance."""
+    error, best = members * _LOGIT_ERROR, probabilities.topk(min(2, len(probabilities))).values
+    moved = (best[0].logit() + torch.tensor([-error, error])).sigmoid() - best[0]
+    overtaken = best[0].log() - best[1:].log() < error
+    return bool(overtaken.any() or moved.abs().max() > _TOLERANCE or (margins.abs() < _MATCH_ERROR).any())
 
 
 def _classify(scanners: list[Scanner], pixels: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
@@ -98,7 +101,7 @@ def _classify(scanners: list[Scanner], pixels: list[list[Tensor]]) -> tuple[Tens
     logits, margins = [], [torch.empty(len(pixels), 0)]
     for scanner, column in zip(scanners, zip(*pixels)):
         model = scanner.model
-        scores = model.compare(scanner.encode(scanner.inputs(torch.stack(column)))).amax((2, 3))
+        scores = model.scores(scanner.encode(scanner.inputs(torch.stack(column))))
         logits.append(model.head(scores).cpu())
         if model.record.familiar_above is not None:
             margins.append(familiarity(model, scores).cpu()[:, None] - model.record.familiar_above)

@@ -50,11 +50,11 @@ def prune(
         pruned = copy.deepcopy(original)
         pruned.keep_prototypes(kept)
         pruned.head.rescale(factors[kept].to(pruned.device))
-        pruned.record = pruned.record.with_event(f"pruned from {len(survey.classes)} to {len(kept)} prototypes")
+        pruned.record = pruned.record.with_event(f"pruned from {len(factors)} to {len(kept)} prototypes")
         pruned.note_measured(projected=original.verified_record().projected, results={}, tested_on="", tested_on_id="")
         calibrate(Scanner(pruned, scanner.loader), held_out)
 
-        report: dict[str, Any] = {"prototypes_before": len(survey.classes), "prototypes_after": len(kept)}
+        report: dict[str, Any] = {"prototypes_before": len(factors), "prototypes_after": len(kept)}
         for prefix, photos in (("held_out_accuracy", held_out), ("accuracy", photos_to_report_on(data, split))):
             if photos:
                 scores, labels = scanner.exact().scores(photos, "Scoring"), scanner.labels(photos)

@@ -7,7 +7,7 @@ from typing import Any
 from pinet_timm.data.layouts import load_data
 from pinet_timm.data.splits import photos_to_learn_from
 from pinet_timm.errors import PinetError
-from pinet_timm.pages.rating import Desk, serve
+from pinet_timm.pages.rating import RatingQueue, serve
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement.ratings import RatingsFile
 from pinet_timm.refinement.selection import informative_pairs
@@ -32,6 +32,4 @@ def rate(
     file = RatingsFile(Path(ratings), model, photos)
     file.read()  # refuses another model's ratings before the slow part
     scanner = Scanner.for_data(model, photos, "auto")
-    serve(
-        Desk(file, informative_pairs(scanner, photos, seed), rater.strip(), count, scanner.loader.crop), port, announce
-    )
+    serve(RatingQueue(file, informative_pairs(scanner, photos, seed), rater.strip(), count, scanner), port, announce)

@@ -12,11 +12,11 @@ from pinet_timm import runtime
 from pinet_timm.data.layouts import load_data
 from pinet_timm.data.splits import photos_to_learn_from, photos_to_report_on
 from pinet_timm.errors import PinetError
-from pinet_timm.methods.recipes import Recipe, get_recipe
+from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_of
 from pinet_timm.models.network import PrototypeNet
-from pinet_timm.pages.refinement import Stages
+from pinet_timm.pages.refinement import StageReport
+from pinet_timm.prototypes.anchors import peak_places
 from pinet_timm.prototypes.familiarity import calibrate
-from pinet_timm.prototypes.landmarks import peak_places
 from pinet_timm.prototypes.projection import project, source_patches
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement.judging import Judge
@@ -26,6 +26,7 @@ from pinet_timm.runs import store
 from pinet_timm.runs.folder import REPORT, REPORT_DATA, REWARD, writing_run
 from pinet_timm.runs.saving import write_model
 from pinet_timm.training.loop import Loop
+from pinet_timm.training.processes import accelerator_for
 
 _EPOCHS, _FEWEST_STEPS = 4, 140
 
@@ -59,15 +60,16 @@ def refine(
         if epochs is None:
             epochs = max(_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(len(train) / Recipe.batch_size)))
         recipe = retraining_recipe(original, epochs)
-        model = copy.deepcopy(original)
+        model = runtime.place(copy.deepcopy(original))
         scanner = Scanner.for_data(model, train, runtime.resolve_precision(precision, model.device))
+        accelerator = accelerator_for(scanner.precision) if retrain else None
         if not all(scanner.by_class(train)):
             raise PinetError(
                 f"Refinement needs training photos of every class of the model, and {data.name} lacks some."
             )
 
         # Until retraining, the backbone stays as it is, and so runs only once on each photo.
-        frozen = scanner.remembering()
+        frozen = scanner.with_cache()
         if ratings is not None:
             paths = [Path(path) for path in ([ratings] if isinstance(ratings, str | Path) else ratings)]
             judge = Judge.fit(frozen, train, read_ratings(paths, model, train), seed)
@@ -78,17 +80,16 @@ def refine(
 
         tests = photos_to_report_on(data, split)
         shown, kind = (tests, "test") if tests else (held_out, "held-out") if held_out else (train, "training")
-        stages = Stages(shown, judge.approval(shown))
+        stages = StageReport(shown, judge.approval(shown))
         stages.measure("Before", frozen.exact())
         for stage, bank in banks.items():
             with torch.no_grad():
                 model.head.prototypes.weight.copy_(bank)
-                if model.head_kind == "pinet":
-                    model.head.uncertain.weight[list(actions)] = bank[list(actions)]
+                model.head.restart(list(actions), bank[list(actions)])
             stages.measure(stage, frozen.exact())
 
         if retrain:
-            loop = Loop(scanner, train, recipe, seed, approval=approval)
+            loop = Loop(scanner, train, recipe, seed, accelerator, approval=approval)
             loop.state.anchors = peak_places(frozen, train)
             origins = loop.run().origins
         else:
@@ -111,14 +112,6 @@ def refine(
 
 def retraining_recipe(model: PrototypeNet, epochs: int) -> Recipe:
     """The default recipe, whose anchors keep repaired prototypes from drifting back, fitted to the model's head."""
-    settings: dict[str, Any] = {"head": model.head_kind, "neck": model.neck_kind, "guidance": model.guidance}
-    trained_with = model.record.training.get("settings", {})
-    settings |= {name: trained_with[name] for name in ("flip", "rotation", "update_statistics") if name in trained_with}
-    if model.neck_kind != "fused":
-        settings |= {"noise_share": 0.0, "lr_neck": 1e-3}
-    if model.head_kind == "protopnet":
-        settings |= {"uncertainty": 0.0, "orthogonality": 0.0, "sparsity": 1e-4, "lr_weights": 1e-3}
-        settings |= {"pull": 0.8, "last_layer": 0.15}
-        # Its features lie close together, and faster rates merge its prototypes.
-        settings |= {"lr_backbone": 3e-5, "lr_neck": 1e-4, "lr_prototypes": 1e-4, "anchor": 3.0}
-    return get_recipe("default", landmarks=False, epochs=epochs, **settings)
+    own = recipe_of(model)
+    kept = {name: getattr(own, name) for name in ("head", "neck", "flip", "rotation", "update_statistics")}
+    return get_recipe("default", epochs=epochs, **kept | own.method().retraining_settings())

@@ -8,8 +8,7 @@ from pinet_timm.data.annotations import object_in_frame
 from pinet_timm.data.layouts import load_data
 from pinet_timm.data.splits import photos_to_learn_from
 from pinet_timm.errors import PinetError
-from pinet_timm.evaluation.metrics import activation_precision
-from pinet_timm.models.geometry import FRAME
+from pinet_timm.evaluation.metrics import FRAME, activation_precision
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement.ratings import RUBRIC, SIMULATED, Rating, RatingsFile
 from pinet_timm.refinement.selection import informative_pairs

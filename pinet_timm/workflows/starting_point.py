@@ -1,27 +1,33 @@
 """What a run starts from: a timm backbone, or a trained model to fine-tune."""
 
 import difflib
+from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
 
 from pinet_timm.errors import PinetError, listing
-from pinet_timm.methods.recipes import Recipe
+from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_name_for, recipe_of
+from pinet_timm.models.builder import PREFIX
+from pinet_timm.models.denoiser import Denoiser
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.models.record import Record
-from pinet_timm.models.registry import PREFIX
 from pinet_timm.runs import store
 from pinet_timm.runs.patches import fingerprint
 
 _IMG_SIZE = 224
+_ABOUT_THE_PHOTOS = ("flip", "rotation")  # these stay true of a model's photos under any recipe
 
 
-class Start:
-    """Attributes:
-    key: names the start without giving away a path.
-    keeps_head: whether the model already has prototypes for exactly these classes; known after `create`.
+class StartingPoint:
+    """The model that `pinet train --model` names.
+
+    Attributes:
+        trained: the model to fine-tune, or None for a timm backbone.
+        key: names the start without giving away a path.
     """
 
     def __init__(self, model: str | Path) -> None:
@@ -34,12 +40,33 @@ class Start:
         self.split = store.split_record(trained) if trained else None
         self.folder = store.folder_of(trained) if trained else None
         self.history = [*self.record.history, "fine-tuned from a trained prototype model"] if trained else []
-        self.recipe_name = "default"
-        if trained and trained.head_kind == "protopnet":
-            self.recipe_name = "protopnet"
-        elif trained and trained.neck_kind == "sigmoid":
-            self.recipe_name = "paper"
-        self.keeps_head = False
+
+    def keeps_head(self, classes: list[str]) -> bool:
+        """Whether the model already has prototypes for exactly these classes."""
+        return self.trained is not None and set(classes) == set(self.trained.label_names)
+
+    def recipe(self, given: str | Recipe | None, changes: dict[str, Any], classes: list[str]) -> tuple[str, Recipe]:
+        """The name and the settings of what will run. Fine-tuning takes the model's own, unless others are `given`."""
+        name = given if isinstance(given, str) else "custom" if given else "default"
+        if self.trained is None:
+            return name, get_recipe(given or name, **changes)
+        own = recipe_of(self.trained)
+        fitting = recipe_name_for(own.head, own.neck)
+        if given is None:
+            name = self.record.training.get("recipe", fitting)
+        inherited = {key: getattr(own, key) for key in _ABOUT_THE_PHOTOS if isinstance(given, str)}
+        recipe = get_recipe(given or own, **inherited | changes)
+        if (recipe.head, recipe.neck) != (own.head, own.neck):
+            raise PinetError(f"This recipe does not fit the model's head and neck. Use --recipe {fitting}.")
+        if not self.keeps_head(classes):
+            return name, recipe
+        fixed = {one.name: getattr(own, one.name) for one in fields(own) if one.metadata.get("at_start")}
+        if ignored := [key for key, value in changes.items() if fixed.get(key, value) != value]:
+            raise PinetError(
+                f"Fine-tuning on the same classes keeps the model's prototypes, so {listing(ignored)} cannot change. "
+                "Leave that out, or train a new model."
+            )
+        return name, get_recipe(recipe, **fixed)
 
     def create(self, classes: list[str], recipe: Recipe, img_size: int | None, pretrained: bool) -> PrototypeNet:
         if img_size is not None and not 32 <= img_size <= 2048:
@@ -47,7 +74,7 @@ class Start:
         model = (
             self._adapt(classes, recipe, img_size) if self.trained else self._new(classes, recipe, img_size, pretrained)
         )
-        if not self.keeps_head:
+        if not self.keeps_head(classes):
             model.pretrained_cfg["label_names"] = classes
         try:
             with torch.no_grad():
@@ -70,14 +97,13 @@ class Start:
     def _adapt(self, classes: list[str], recipe: Recipe, img_size: int | None) -> PrototypeNet:
         model = store.load_model(self.name, img_size=img_size) if img_size else self.trained
         assert model is not None
-        if (model.head_kind, model.neck_kind) != (recipe.head, recipe.neck):
-            raise PinetError(f"This recipe does not fit the model's head and neck. Use --recipe {self.recipe_name}.")
         base = model.pretrained_cfg.get("hf_hub_id", "").partition("@")[0] or model.record.base_model
-        self.keeps_head = set(classes) == set(model.label_names)
-        if not self.keeps_head:
+        args = recipe.model_args()
+        if not self.keeps_head(classes):
             model.prototypes_per_class = recipe.prototypes_per_class
             model.reset_classifier(len(classes))
-        model.guidance, model.record = recipe.guidance, model.record.with_facts(base_model=base)
+            model.denoiser = Denoiser(model.in_chans, device=model.device) if args["denoiser"] else None
+        model.guidance, model.record = args.get("guidance", model.guidance), model.record.with_facts(base_model=base)
         return model
 
 

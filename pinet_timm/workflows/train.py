@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 from torch import Tensor
 
@@ -19,22 +18,21 @@ from pinet_timm.data.layouts import load_data
 from pinet_timm.data.loader import CACHE_MB, Loader
 from pinet_timm.data.splits import Splits, make_splits
 from pinet_timm.errors import PinetError, listing
-from pinet_timm.methods.recipes import Recipe, get_recipe
+from pinet_timm.methods.recipe import Recipe, get_recipe
 from pinet_timm.models.builder import CONFIG, reading
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.models.record import Record
+from pinet_timm.prototypes.anchors import peak_places
 from pinet_timm.prototypes.familiarity import calibrate
-from pinet_timm.prototypes.landmarks import find_landmarks, peak_places
 from pinet_timm.prototypes.projection import source_patches
 from pinet_timm.prototypes.scan import Scanner
-from pinet_timm.prototypes.whitening import fit_features
 from pinet_timm.runs import store
 from pinet_timm.runs.folder import CHECKPOINT, LOG, TRACKER_FOLDER, writing_run
 from pinet_timm.runs.saving import hub_id_of, write_model
 from pinet_timm.training.checkpoint import Checkpoint, require_same
 from pinet_timm.training.loop import Loop
-from pinet_timm.training.protopnet import start_on_patches
-from pinet_timm.workflows.starting_point import Start
+from pinet_timm.training.processes import accelerator_for
+from pinet_timm.workflows.starting_point import StartingPoint
 
 logger = logging.getLogger(__name__)
 
@@ -65,16 +63,14 @@ def train(
     Args:
         data: anything that `load_data` takes.
         model: a timm name, with or without `pinet_`; or a run folder or Hub id, to fine-tune.
-        recipe: a name or a `Recipe`; by default "default", or the kind that a fine-tuned model was trained with.
+        recipe: a name or a `Recipe`; by default "default", or the settings that a fine-tuned model was trained with.
         crop: "box" to train on the data's box crops, or "none".
         pretrained: whether a timm name starts from its pretrained weights.
         resume: go on with this run in `output`. With `overwrite` too, any other run there is replaced.
         data_name: what the config and card call the data. By default only a Hub data set is named.
         settings: changes to the recipe, such as `epochs=20`.
     """
-    output, start = Path(output), Start(model)
-    recipe_name = recipe if isinstance(recipe, str) else "custom" if recipe else start.recipe_name
-    recipe = get_recipe(recipe or start.recipe_name, **settings)
+    output, start = Path(output), StartingPoint(model)
     if crop not in (None, "none", "box") or accumulate < 1:
         raise PinetError("crop is 'box' or 'none', and accumulate is 1 or more.")
     if log_with and log_with not in (trackers := list(map(str, get_available_trackers()))):
@@ -83,6 +79,7 @@ def train(
         raise PinetError(f"The seed must be from 0 to 2**63, not {seed}.")
     with writing_run(output, overwrite or resume, start.folder, "--resume to go on with it, --overwrite") as run:
         data = load_data(data)
+        recipe_name, recipe = start.recipe(recipe, settings, data.classes)
         boxed = all(photo.box for photo in data.photos)
         if crop == "box" and not boxed:
             raise PinetError(
@@ -100,7 +97,7 @@ def train(
             "%d classes: %d photos to train on, %d to calibrate, %d to test.", net.num_classes, *counts.values()
         )
 
-        accelerator = Accelerator(log_with=log_with, project_dir=output / TRACKER_FOLDER)
+        accelerator = accelerator_for(precision, log_with=log_with, project_dir=output / TRACKER_FOLDER)
         how = {"seed": seed, "precision": precision, "accumulate": accumulate, "processes": accelerator.num_processes}
         identity = {"data": _data_key(splits), "model": start.key, "pretrained": pretrained, "crop": crop}
         identity |= {"img_size": list(net.img_size), **how, **asdict(recipe)}
@@ -114,7 +111,7 @@ def train(
         if stage == "stopped":
             loop.resume()
         else:
-            loop.state.anchors = _begin(scanner, splits, recipe, seed, start.keeps_head)
+            loop.state.anchors = _begin(scanner, splits, recipe, seed, start.keeps_head(data.classes))
         with _tracking(accelerator, asdict(recipe)):
             state = loop.run()
         name = data_name or hub_id_of(data)
@@ -166,13 +163,7 @@ def _begin(scanner: Scanner, splits: Splits, recipe: Recipe, seed: int, keeps_he
     """Place the prototypes, unless they are trained already. Returns the anchors, if there is anything to anchor."""
     if keeps_head:
         return peak_places(scanner, splits.train) if recipe.anchor else None
-    if recipe.landmarks:
-        return find_landmarks(scanner, splits.train, recipe, seed)
-    if recipe.neck == "fused":
-        fit_features(scanner, splits.train, recipe, seed)
-    if recipe.head == "protopnet":
-        start_on_patches(scanner, splits.train, seed)
-    return None
+    return recipe.method().start(scanner, splits.train, seed)
 
 
 def _data_key(splits: Splits) -> str:
@@ -189,10 +180,10 @@ def start_from_landmarks(model: PrototypeNet, data: Any, recipe: str | Recipe = 
     data = load_data(data)
     if model.num_classes != len(data.classes):
         raise PinetError(f"The model has {model.num_classes} classes and the data {len(data.classes)}.")
+    settings = get_recipe(recipe, head=model.head_kind, neck=model.neck_kind, landmarks=True)
     model.pretrained_cfg["label_names"] = data.classes
     model.record = model.record.unmeasured()
-    training = model.training
     photos = data.split("train", None)
-    anchors = find_landmarks(Scanner.for_data(model, photos), photos, get_recipe(recipe), seed)
-    model.train(training)
+    anchors = settings.method().start(Scanner.for_data(model, photos), photos, seed)
+    assert anchors is not None
     return anchors

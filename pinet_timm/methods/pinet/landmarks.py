@@ -9,12 +9,12 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
-from pinet_timm.errors import PinetError
-from pinet_timm.methods.recipes import Recipe
+from pinet_timm.methods.pinet import PINetRecipe
 from pinet_timm.models.geometry import cell_centres
 from pinet_timm.progress import progress
+from pinet_timm.prototypes.anchors import places_of_peaks
 from pinet_timm.prototypes.scan import Scanner, as_patches
-from pinet_timm.prototypes.whitening import fit_features, subject_direction
+from pinet_timm.prototypes.whitening import subject_direction
 
 _CANDIDATES, _ROUNDS = 300, 4
 _PHOTOS = 64  # of a class, which bounds the memory
@@ -24,26 +24,23 @@ _BOX = 0.32
 
 
 @torch.no_grad()
-def find_landmarks(scanner: Scanner, photos: Sequence[Photo], recipe: Recipe, seed: int) -> Tensor:
-    """Fit the model's features and set both banks of prototypes. Returns the `peak_places` of `photos`."""
-    model = scanner.model
-    if (model.head_kind, model.neck_kind) != ("pinet", "fused"):
-        raise PinetError("The landmark start needs PINet's head and the fused neck.")
-    subject = subject_direction(fit_features(scanner, photos, recipe, seed))
+def find_landmarks(scanner: Scanner, photos: Sequence[Photo], sample: Tensor, recipe: PINetRecipe, seed: int) -> Tensor:
+    """Set both banks of prototypes, and return the `peak_places` of `photos`. `sample` is z for some of them."""
+    model, subject = scanner.model, subject_direction(sample)
     groups = scanner.by_class(photos)
     found = []
     for label in progress(runtime.my_share(range(len(groups))), "Finding landmarks"):
         generator = runtime.seeded(seed, "landmarks", label)
         z = torch.cat([z for _, z in scanner.features(groups[label][:_PHOTOS])])
         on_subject = torch.sigmoid(as_patches(z) @ subject[:-1] + subject[-1]) ** recipe.subject_weight
-        landmarks = _search(z, on_subject, model.head.counts[label], recipe, generator)
+        landmarks = _search(z, on_subject, len(model.head.members[label]), recipe, generator)
         rest = (z for _, z in scanner.features(groups[label][_PHOTOS:]))
-        places = [_places(model.head.similarity(part, landmarks)) for part in chain([z], rest)]
+        places = [places_of_peaks(model.head.similarity(part, landmarks)) for part in chain([z], rest)]
         found.append((landmarks.cpu(), torch.cat(places).cpu()))
 
     banks, by_class = zip(*runtime.from_all(found))
-    for bank in (model.head.prototypes, model.head.uncertain):
-        bank.weight.copy_(torch.cat(banks))
+    for own, bank in zip(model.head.members, banks):
+        model.head.restart(own, bank)
     most = model.head.slots.shape[1]
     place_of = {
         photo: F.pad(place, (0, 0, 0, most - len(place)))
@@ -53,23 +50,7 @@ def find_landmarks(scanner: Scanner, photos: Sequence[Photo], recipe: Recipe, se
     return torch.stack([place_of[photo] for photo in photos])
 
 
-@torch.no_grad()
-def peak_places(scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
-    """(photos, slots, 2): where each prototype of a photo's class peaks in it, x and y from -1 to 1."""
-    model = scanner.model
-    return runtime.joined(
-        [
-            _places(model.compare(z, model.head.slots[scanner.labels(group)]))
-            for group, z in scanner.features(runtime.my_share(photos), "Locating prototypes")
-        ]
-    )
-
-
-def _places(maps: Tensor) -> Tensor:
-    return cell_centres(*maps.shape[2:]).to(maps)[maps.flatten(2).argmax(2)] * 2 - 1
-
-
-def _search(z: Tensor, on_subject: Tensor, count: int, recipe: Recipe, generator: torch.Generator) -> Tensor:
+def _search(z: Tensor, on_subject: Tensor, count: int, recipe: PINetRecipe, generator: torch.Generator) -> Tensor:
     """(count, channels), from one class's maps `z` and a weight for each of their cells, (photos, cells)."""
     patches = as_patches(z)
     centres = cell_centres(*z.shape[2:]).to(z)
@@ -87,7 +68,7 @@ def _search(z: Tensor, on_subject: Tensor, count: int, recipe: Recipe, generator
     return candidates[_spread_out(merit, torch.cdist(centres[cell], centres[cell]), count, recipe)]
 
 
-def _spread_out(merit: Tensor, apart: Tensor, count: int, recipe: Recipe) -> list[int]:
+def _spread_out(merit: Tensor, apart: Tensor, count: int, recipe: PINetRecipe) -> list[int]:
     """Pick greedily by merit. `apart` (photos, candidates, candidates) holds the distances between peaks."""
     distance, overlap = apart.mean(0), (1 - apart / _BOX).clamp(min=0).mean(0)
     chosen = [int(merit.argmax())]

@@ -1,0 +1,128 @@
+"""What the training loop asks of a method. A subclass overrides only the steps in which it differs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.models import group_parameters
+from torch import Tensor, nn
+
+from pinet_timm.data.photos import Photo
+from pinet_timm.methods import losses, schedule
+from pinet_timm.methods.schedule import JOINT, LAST_LAYER, WARM_UP, Phase
+from pinet_timm.models.heads.base import peak_heights
+from pinet_timm.models.network import PrototypeNet
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.prototypes.whitening import fit_features
+
+
+@dataclass
+class Batch:
+    """One training batch, compared with every prototype.
+
+    Attributes:
+        features: what `Method.features` returned.
+        maps, closeness: (batch, prototypes, h, w), from the head's `measure`.
+        log_prior: (classes,), which is added to the logits while training.
+        closest: (batch, prototypes), the peak of `closeness`.
+        own: (batch, prototypes), true where a prototype belongs to the photo's class.
+        slots, present: (batch, slots), the indices of those prototypes, and false for padding.
+        own_maps: (batch, slots, h, w), their similarity maps.
+    """
+
+    head: Any
+    features: dict[str, Tensor]
+    labels: Tensor
+    log_prior: Tensor
+
+    def __post_init__(self) -> None:
+        self.maps, self.closeness = self.head.measure(self.features["z"], self.head.bank())
+        self.own, self.slots = self.head.membership(self.labels), self.head.slots[self.labels]
+        self.present = self.slots >= 0
+        self.own_maps = self.of_own_class(self.maps)
+        self.closest = peak_heights(self.closeness)
+
+    def of_own_class(self, maps: Tensor) -> Tensor:
+        """(batch, slots, h, w), from (batch, prototypes, h, w). Padding repeats the class's first prototype."""
+        photo = torch.arange(len(maps), device=maps.device)[:, None]
+        return maps[photo, self.slots.where(self.present, self.slots[:, :1])]
+
+
+class Method:
+    """How a head is started and trained. As it stands: cross-entropy, cluster, separation and orthogonality losses."""
+
+    def __init__(self, recipe: Any) -> None:
+        self.recipe = recipe
+
+    def start(self, scanner: Scanner, photos: Sequence[Photo], seed: int) -> Tensor | None:
+        """Set up a new neck and head from the training photos. Returns their anchors, if the start gives any."""
+        if scanner.model.neck.unit_length:
+            self.fit_neck(scanner, photos, seed)
+        return None
+
+    def fit_neck(self, scanner: Scanner, photos: Sequence[Photo], seed: int) -> Tensor:
+        recipe = self.recipe
+        return fit_features(scanner, photos, seed, recipe.denoise, recipe.grain, recipe.noise_sigma)
+
+    def phases(self, steps: int) -> list[Phase]:
+        return schedule.phases(self.recipe, steps)
+
+    def rate_factor(self, mode: str, step: int, steps: int) -> float:
+        return schedule.rate_factor(self.recipe, mode, step, steps)
+
+    def parameter_groups(self, model: PrototypeNet) -> list[dict[str, Any]]:
+        """Adam's groups, each with the `modes` in which it learns. The recipe's frozen layers are in none."""
+        recipe, backbone, early = self.recipe, model.backbone, (WARM_UP, JOINT)
+        depth = group_parameters(backbone, backbone.group_matcher(coarse=False), reverse=True)
+        first_trained = recipe.frozen * (max(depth.values()) + 1)
+        deep = [p for name, p in backbone.named_parameters() if p.requires_grad and depth[name] + 0.5 >= first_trained]
+        decayed = {"weight_decay": recipe.weight_decay}
+        return [
+            {"params": deep, "lr": recipe.lr_backbone, "modes": (JOINT,), **decayed},
+            {"params": list(model.neck.parameters()), "lr": recipe.lr_neck, "modes": early, **decayed},
+            *self.head_groups(model.head),
+        ]
+
+    def head_groups(self, head: Any) -> list[dict[str, Any]]:
+        """Prototypes learn until the last projection, and the head's other weights only after it."""
+        others: list[nn.Parameter] = [p for p in head.parameters() if p is not head.prototypes.weight]
+        return [
+            {"params": [head.prototypes.weight], "lr": self.recipe.lr_prototypes, "modes": (WARM_UP, JOINT)},
+            {"params": others, "lr": self.recipe.lr_weights, "modes": (LAST_LAYER,)},
+        ]
+
+    def features(self, model: PrototypeNet, x: Tensor, warm: bool) -> dict[str, Tensor]:
+        """Every pass through the backbone, under autocast. The result has "z", and whatever `losses` needs."""
+        return {"z": model.forward_features(x)}
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Each loss by name, unweighted. It runs in float32."""
+        parts = {
+            "certain": self.cross_entropy(batch, batch.maps, batch.labels),
+            "cluster": losses.cluster(batch.closest, batch.own),
+            "separation": losses.separation(batch.closest, batch.own),
+        }
+        if self.recipe.orthogonality:
+            parts["orthogonality"] = losses.orthogonality(batch.head.bank(), batch.head.slots)
+        return parts
+
+    def weight(self, loss: str) -> float:
+        """A loss's weight is the setting of the same name, or else 1."""
+        return getattr(self.recipe, loss, 1.0)
+
+    def cross_entropy(self, batch: Batch, maps: Tensor, labels: Tensor) -> Tensor:
+        # With the prior added here, the model's own logits are left free of it (Menon et al., 2021).
+        logits = batch.head(batch.head.scores(maps)) + batch.log_prior
+        return F.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
+
+    def after_step(self, model: PrototypeNet) -> None:
+        """Runs without gradients after each step of the optimiser."""
+
+    def after_projection(self, scanner: Scanner, photos: Sequence[Photo], log_prior: Tensor, seed: int) -> None:
+        """Runs when the prototypes have become training patches."""
+
+    def retraining_settings(self) -> dict[str, Any]:
+        """How R3's retraining of a model of this method departs from the default recipe."""
+        return {} if self.recipe.neck == "fused" else {"noise_share": 0.0, "lr_neck": 1e-3}
