@@ -1,17 +1,19 @@
 """Folders and tables as people keep them give the same data as clean ones."""
 
 import logging
+import os
 import tempfile
 import unicodedata
 from pathlib import Path
 
 import pytest
-from helpers import blobs, same_weights, train_tiny, write_photos
+from helpers import blobs, contents, same_weights, train_tiny, write_photos
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinet_timm import PinetError, load_data
+from pinet_timm import PinetError, draw_creatures, load_data
 from pinet_timm.data import photos
+from pinet_timm.data.inputs import gather_photos
 
 CLASSES = ["train", "test_tube", "007", "7", "None", "red fox", "[1] (a)", "鳥", "é", "a::b", "val"]
 LITTER = [".DS_Store", "._x.jpg", "Thumbs.db", "notes.txt", "x.jpg.json", "__MACOSX/a/x.jpg", ".git/a/x.png"]
@@ -157,3 +159,29 @@ def test_unreadable_photos_and_small_classes_are_all_named_at_once(folders, tmp_
     data = load_data(folders)
     model = train_tiny(data.only(set(data.classes) - {"lonely", "single"}), tmp_path / "run", skip_unreadable=True)
     assert sum(model.record.data[split] for split in ("train", "val", "test")) == 76
+
+
+def test_names_that_are_not_utf8(tmp_path):
+    odd = os.fsdecode(b"ros\xe9")
+    root = write_photos(tmp_path / odd, [f"a/{odd}.png", "b/1.png"])
+    data = load_data(root)
+    assert (data.name, data.photos[0].name) == (r"ros\xe9", r"a/ros\xe9.png")
+    assert data.photos[0].read() == (root / "a" / f"{odd}.png").read_bytes()
+    assert gather_photos(root / "a")[0].name.endswith(r"ros\xe9/a/ros\xe9.png")
+    (root / "b").rename(root / odd)
+    with pytest.raises(PinetError, match=r"not UTF-8 text: ros\\xe9"):
+        load_data(root)
+
+
+def test_drawing_creatures_never_replaces_a_file(tmp_path):
+    small = {"train": 1, "test": 1, "size": 32}
+    folder = draw_creatures(str(tmp_path / "new"), **small)
+    drawn = contents(folder)
+    (folder / "images.txt").unlink()
+    assert contents(draw_creatures(folder, **small)) == drawn
+    (tmp_path / "classes.txt").write_text("mine")
+    before = contents(tmp_path)
+    for target, seed in ((folder, 1), (tmp_path, 0), (tmp_path / "classes.txt", 0)):
+        with pytest.raises(PinetError, match="other files"):
+            draw_creatures(target, seed=seed, **small)
+    assert contents(tmp_path) == before

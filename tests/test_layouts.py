@@ -78,7 +78,8 @@ def test_a_hub_data_set_with_unclear_columns(creatures, monkeypatch):
     data = load_data(creatures)
     table = table_of(data.photos, data.classes)
     table = table.add_column("family", [0] * len(table), feature=datasets.ClassLabel(names=["bird"]))
-    monkeypatch.setattr(datasets, "load_dataset", lambda name: {"org/birds": {"train": table}}[name])
+    monkeypatch.setattr(datasets, "load_dataset", lambda name, *_, **__: {"org/birds": {"train": table}}[name])
+    monkeypatch.setattr("pinet_timm.data.hub.auth_check", lambda *_, **__: None)
     with pytest.raises(PinetError, match="--label-column"):
         load_data("org/birds")
     read = load_data("org/birds", label_column="kind")

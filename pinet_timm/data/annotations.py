@@ -11,14 +11,14 @@ Region = tuple[int, int, int, int]
 
 
 def parts_in_frame(photo: Photo, region: Region, frame: int) -> Tensor:
-    """(parts, 3): x and y, truncated to whole pixels, and visibility."""
+    """Return (parts, 3), which holds x and y, truncated to whole pixels, and visibility."""
     parts = torch.tensor(photo.parts, dtype=torch.float64)
     start, end = torch.tensor(region[:2]), torch.tensor(region[2:])
     return torch.cat([(parts[:, :2] - start) / (end - start) * frame, parts[:, 2:]], 1).long()
 
 
 def object_in_frame(photo: Photo, region: Region, frame: int) -> Tensor | None:
-    """(frame, frame), true on the object: its mask, or else its box, unless the box is all that is in view."""
+    """Return (frame, frame), true on the object's mask or else on its box, unless the box is all that is in view."""
     if photo.mask is not None:
         with Image.open(photo.mask) as image:
             mask = np.array(image.convert("L").crop(region).resize((frame, frame), Image.Resampling.BILINEAR))

@@ -1,11 +1,15 @@
 """Draws the demo data set: creatures whose kind shows in four parts, saved in the CUB layout with parts and masks."""
 
+import io
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
+
+from pinet_timm.errors import PinetError
 
 PARTS = ("eye", "beak", "crest", "wing", "tail", "feet")
 _RED, _BLUE, _GOLD, _GREEN = (214, 58, 47), (38, 98, 200), (245, 190, 30), (30, 150, 90)
@@ -60,7 +64,7 @@ def _background(random: np.random.Generator) -> Image.Image:
 
 
 def _creature(pen: _Pen, kind: tuple[Any, ...], random: np.random.Generator) -> list[tuple[float, float]]:
-    """Draws one, and returns where its PARTS are."""
+    """Draw one creature, and return where its PARTS are."""
     (crest, crest_colour), (beak, beak_colour), (wing, wing_colour), (feathers, tail_colour) = kind
     body = (random.uniform(95, 150) * np.array([1, random.uniform(0.8, 1), random.uniform(0.6, 1)])).astype(int)
     for feather in range(feathers):
@@ -96,8 +100,29 @@ def _creature(pen: _Pen, kind: tuple[Any, ...], random: np.random.Generator) -> 
     return [pen.place(*spot) for spot in spots]
 
 
-def draw_creatures(folder: Path, train: int = 24, test: int = 10, size: int = 224, seed: int = 0) -> Path:
-    """Write `train` and `test` pictures of each kind, `size` pixels square, to `folder`."""
+def draw_creatures(folder: str | Path, train: int = 24, test: int = 10, size: int = 224, seed: int = 0) -> Path:
+    """Write `train` and `test` pictures of each kind, `size` pixels square, to `folder`.
+
+    No file is ever replaced. The folder must be new or empty, or hold nothing but this same drawing or a part of it.
+    """
+    folder = Path(folder).expanduser()
+    drawing = {folder / name: content for name, content in _draw(train, test, size, seed)}
+    present = [
+        path for path in (folder, *folder.rglob("*")) if path.is_file() or (path.is_symlink() and path != folder)
+    ]
+    if any(
+        not path.is_file() or path.read_bytes() != drawing.get(path) for path in present if path.name != ".DS_Store"
+    ):
+        raise PinetError(f"{folder} already holds other files than this drawing. Choose a new or empty folder.")
+    for path, content in drawing.items():
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    return folder
+
+
+def _draw(train: int, test: int, size: int, seed: int) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and content of each file."""
     random = np.random.default_rng(seed)
     files: dict[str, list[str]] = {
         "classes": [f"{number} {name}" for number, name in enumerate(KINDS, 1)],
@@ -116,8 +141,8 @@ def draw_creatures(folder: Path, train: int = 24, test: int = 10, size: int = 22
                 ("images", picture.resize((size, size), Image.Resampling.LANCZOS)),
                 ("segmentations", mask),
             ):
-                (folder / kept / name).mkdir(parents=True, exist_ok=True)
-                image.save(folder / kept / file, compress_level=1)
+                image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+                yield f"{kept}/{file}", buffer.getvalue()
             x0, y0, x1, y1 = mask.getbbox() or (0, 0, size, size)
             lines: dict[str, list[Any]] = {
                 "images": [file],
@@ -131,7 +156,5 @@ def draw_creatures(folder: Path, train: int = 24, test: int = 10, size: int = 22
             }
             for table, rows in lines.items():
                 files.setdefault(table, []).extend(f"{key} {row}" for row in rows)
-    (folder / "parts").mkdir(exist_ok=True)
     for table, rows in files.items():
-        (folder / f"{table}.txt").write_text("\n".join(rows) + "\n", "utf-8")
-    return folder
+        yield f"{table}.txt", ("\n".join(rows) + "\n").encode()

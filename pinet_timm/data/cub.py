@@ -12,7 +12,7 @@ def is_cub(root: Path) -> bool:
 
 
 def _lines(path: Path) -> list[tuple[str, str]]:
-    """Each line's id and the rest of it; nothing if the file is absent."""
+    """Return each line's id and the rest of it. An absent file has no lines."""
     lines = path.read_text("utf-8-sig").splitlines() if path.is_file() else []
     return [(key, rest.strip()) for key, rest in (line.split(maxsplit=1) for line in lines if line.strip())]
 

@@ -1,25 +1,30 @@
-"""The one road from a file to pixels, for training, prediction and explanation."""
+"""Turns a photo into what a model is shown, in the same way for training, prediction and explanation."""
 
 import io
+import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from pinet_timm.data.photos import Photo
+from pinet_timm.data.pixels import MAX_PIXELS, Pixels, is_deep, read_pixels, upright
+from pinet_timm.data.scale import PixelScale, flatten, to_rgb
 from pinet_timm.errors import PinetError
 
-MAX_PIXELS = 150_000_000
+_BAD_FILE = (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
 # Our own limit refuses what Pillow would only warn about.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadablePhoto(PinetError):
-    pass
+    """A file is missing, damaged or not a photo. The message starts with its name."""
 
 
 @dataclass
@@ -30,16 +35,14 @@ class View:
         image: RGB. It covers `region`, perhaps at a lower resolution.
         region: x0, y0, x1, y1 in the upright original's pixels.
         size: the upright original's width and height.
-        taken: when, by its EXIF data.
     """
 
     image: Image.Image
     region: tuple[int, int, int, int]
     size: tuple[int, int]
-    taken: datetime | None = None
 
     def pixels(self, size: tuple[int, ...]) -> Tensor:
-        """Squashed to `size` (height, width), as uint8 (3, height, width)."""
+        """Squash the image to `size` (height, width), and return it as uint8 (3, height, width)."""
         return to_tensor(self.image.resize((size[1], size[0]), Image.Resampling.BICUBIC))
 
 
@@ -51,68 +54,60 @@ def to_image(pixels: Tensor) -> Image.Image:
     return Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy())
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Any mode as 8-bit RGB, with transparency over white."""
-    if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        # Cameras and scanners put 8, 12 or 14 bits in these modes too; full scale would leave those black.
-        tops = (1, 255, 4095, 16383, 65535) if image.mode == "F" else (255, 4095, 16383, 65535)
-        top = next((top for top in tops if values.max() <= top), values.max())
-        image = Image.fromarray((values * (255 / top)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def decode(photo: Photo, crop: bool = False, at_least: int | None = None) -> View:
-    """The photo upright, or with `crop` its box, padded with black where it overhangs.
-
-    A large JPEG is decoded at a reduced scale that leaves both sides twice `at_least` pixels or more.
-    """
-    if crop and photo.box is None:
-        raise PinetError(f"{photo.name} has no box to crop to.")
+@contextmanager
+def reading(photo: Photo) -> Iterator[None]:
+    """Turn whatever a bad file raises into an `UnreadablePhoto` that names it."""
     try:
-        return _decode(photo, crop, at_least)
+        yield
+    except PinetError:
+        raise
     except Image.UnidentifiedImageError as error:
         raise UnreadablePhoto(f"{photo.name}: not an image in a known format") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except _BAD_FILE as error:
         raise UnreadablePhoto(f"{photo.name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _decode(photo: Photo, crop: bool, at_least: int | None) -> View:
-    image = Image.open(io.BytesIO(photo.read()))
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{image.width} x {image.height} pixels is over the limit of {MAX_PIXELS // 10**6} million")
-    exif = image.getexif()
-    stored = image.size
-    region = tuple(int(value) for value in photo.box) if crop and photo.box else None
-    shortest = min(region[2] - region[0], region[3] - region[1]) if region else min(stored)
-    if shortest < 1 or (region and (region[2] - region[0]) * (region[3] - region[1]) > MAX_PIXELS):
+def decode(photo: Photo, crop: bool = False, at_least: int | None = None, scale: PixelScale | None = None) -> View:
+    """Return the photo upright, or with `crop` its box, padded with black where the box overhangs.
+
+    A large JPEG is decoded at a reduced scale that leaves both sides twice `at_least` pixels or more. To read a photo
+    as a model does, use its `Loader`, which knows these arguments.
+    """
+    with reading(photo):
+        return decode_file(photo, photo.read(), crop, at_least, scale)[0]
+
+
+def decode_file(
+    photo: Photo, content: bytes, crop: bool, at_least: int | None, scale: PixelScale | None
+) -> tuple[View, Pixels]:
+    """Do the work of `decode` on a file that has been read, and also return the whole photo."""
+    if not crop:
+        whole = read_pixels(content, at_least)
+        return View(to_rgb(whole, scale), (0, 0, *whole.size), whole.size), whole
+    if photo.box is None:
+        raise PinetError(f"{photo.name} has no box to crop to.")
+    x0, y0, x1, y1 = map(int, photo.box)
+    region = (x0, y0, x1, y1)
+    if min(x1 - x0, y1 - y0) < 1 or (x1 - x0) * (y1 - y0) > MAX_PIXELS:
         raise ValueError(f"it has no usable box (got {region})")
-    if at_least and (shrink := shortest // (2 * at_least)) > 1:
-        image.draft(None, (stored[0] // shrink, stored[1] // shrink))
-    scale = round(max(stored) / max(image.size))
-    ImageOps.exif_transpose(image, in_place=True)
-    size = stored if (image.width >= image.height) == (stored[0] >= stored[1]) else stored[::-1]
-    upright = to_rgb(image)
-    if not region:
-        return View(upright, (0, 0, *size), size, _taken(exif))
-    x0, y0, x1, y1 = region
-    if x0 >= size[0] or y0 >= size[1] or x1 <= 0 or y1 <= 0:
-        raise ValueError(f"its box {region} lies outside its {size[0]} x {size[1]} pixels")
-    return View(upright.crop((x0 / scale, y0 / scale, x1 / scale, y1 / scale)), (x0, y0, x1, y1), size, _taken(exif))
-
-
-def _taken(exif: Image.Exif) -> datetime | None:
-    try:
-        text = exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
-        return datetime.strptime(text, "%Y:%m:%d %H:%M:%S")
-    except (KeyError, ValueError, TypeError):
-        return None
+    whole = read_pixels(content, at_least, min(x1 - x0, y1 - y0))
+    (width, height), factor = whole.size, whole.reduction
+    if x0 >= width or y0 >= height or x1 <= 0 or y1 <= 0:
+        raise ValueError(f"its box {region} lies outside its {width} x {height} pixels")
+    image = to_rgb(whole, scale).crop((x0 / factor, y0 / factor, x1 / factor, y1 / factor))
+    return View(image, region, whole.size), whole
 
 
 def from_image(image: Image.Image, name: str = "image") -> Photo:
-    """A photo that is already in memory, to be read like any file."""
-    buffer = io.BytesIO()
-    to_rgb(ImageOps.exif_transpose(image)).save(buffer, "PNG", compress_level=0)
+    """Wrap a Pillow image so that it is read like any file, at its full depth."""
+    if image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and (file := getattr(image, "filename", "")):
+        # Pillow has dropped the low bits of a 16-bit colour file, so an image that is still unchanged is read again.
+        with suppress(*_BAD_FILE), Image.open(file) as stored:
+            if stored.tobytes() == image.tobytes() and stored.getexif() == image.getexif():
+                content = Path(os.fsdecode(file)).read_bytes()
+                return Photo(name, lambda: content)
+    image.load()
+    image, buffer = upright(image), io.BytesIO()
+    # A new image has no tags, which could be damaged or turn it a second time.
+    Image.fromarray(np.asarray(image if is_deep(image) else flatten(image))).save(buffer, "TIFF")
     return Photo(name, buffer.getvalue)

@@ -1,4 +1,4 @@
-"""Photos in class folders, or in one folder with a table of labels."""
+"""Reads photos in class folders, or in one folder with a table of labels."""
 
 import logging
 import os
@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from pinet_timm.data.photos import Photo, split_named
+from pinet_timm.data.photos import Photo, printable, split_named
 from pinet_timm.data.tables import IMAGE_COLUMN, column_key, read_table
 from pinet_timm.errors import PinetError, listing
 
@@ -20,12 +20,12 @@ _LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
 
 
 def tidy(name: str) -> str:
-    """One spelling for a name: macOS stores accents apart from their letters, and Windows uses backslashes."""
+    """Give a name one spelling. macOS stores accents apart from their letters, and Windows uses backslashes."""
     return unicodedata.normalize("NFC", name).replace("\\", "/")
 
 
 def list_images(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every image below `folder`, in a fixed order, following links but not round in circles."""
+    """Yield every image below `folder`, in a fixed order, following links but not round in circles."""
     real = folder.resolve()
     if real in _above:
         return
@@ -83,7 +83,7 @@ def _inside_wrappers(names: list[PurePosixPath]) -> PurePosixPath:
 
 
 def _split_folders(paths: list[tuple[str, ...]], base: Path) -> dict[str, str]:
-    """The top folders that are splits. One called `train` that holds photos itself is a class."""
+    """Find the top folders that are splits. One called `train` that holds photos itself is a class."""
     tops = {parts[0] for parts in paths if len(parts) > 1}
     nested = {parts[0] for parts in paths if len(parts) > 2}
     named = {top: split for top in tops if (split := split_named(top))}
@@ -143,7 +143,7 @@ class NameFinder:
     """Finds a photo by a name typed in a table: as it is, or else in another case or without folders or suffix."""
 
     def __init__(self, names: list[str]) -> None:
-        self._exact = {tidy(name): index for index, name in enumerate(names)}
+        self._exact = {tidy(printable(name)): index for index, name in enumerate(names)}
         self._loose: dict[str, set[int]] = {}
         for name, index in self._exact.items():
             parts = name.casefold().split("/")

@@ -1,38 +1,102 @@
-"""Whatever `datasets` holds: a Hub data set, Parquet files, or a `Dataset` in memory."""
+"""Reads whatever `datasets` holds: a Hub data set, Parquet files, or a `Dataset` in memory."""
 
 import logging
 import re
+import threading
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import datasets
+from datasets.exceptions import DatasetGenerationError, DatasetsError
+from huggingface_hub import auth_check
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
 
 from pinet_timm.data.folders import LABEL_COLUMN
-from pinet_timm.data.photos import Data, Photo, split_named
+from pinet_timm.data.photos import Data, Photo, printable, split_named
 from pinet_timm.errors import PinetError, listing
 
 logger = logging.getLogger(__name__)
 
+_PATIENCE_SECONDS = 3
+
 
 def load_hub(name: str) -> Any:
+    """Load `ORG/NAME[:CONFIGURATION][@REVISION]`, from the cache if the Hub cannot be reached."""
+    rest, _, revision = name.partition("@")
+    repo, _, configuration = rest.partition(":")
     try:
-        return datasets.load_dataset(name)
-    except (OSError, ValueError) as error:
+        if _reachable(repo):
+            return _load(repo, configuration or None, revision or None)
+        if not revision:  # The cache gives its latest copy, whichever revision that is.
+            with suppress(OSError, ValueError), _offline():
+                return datasets.load_dataset(repo, configuration or None)
+    except GatedRepoError as error:
         raise PinetError(
-            f"{name} is not a folder, and could not be loaded as a Hub data set ({str(error).splitlines()[0]}). "
-            "Check the path, or the id and your connection."
+            f"{repo} is a gated data set. Ask for access on its Hub page, and then run `hf auth login`."
         ) from error
+    except RepositoryNotFoundError as error:
+        raise PinetError(
+            f"Found neither a folder nor a Hub data set {repo}. Check the name; if it is private, run `hf auth login`."
+        ) from error
+    except (OSError, ValueError, RuntimeError, DatasetsError) as error:
+        reason = str(error.__cause__ if isinstance(error, DatasetGenerationError) else error).strip().partition("\n")[0]
+        raise PinetError(f"Could not load the Hub data set {name}: {reason}") from error
+    raise PinetError(f"{name} is not a folder, and the Hub cannot be reached. Check the path, or your connection.")
+
+
+def _reachable(repo: str) -> bool:
+    """Ask the Hub once whether we may read `repo`, and raise its refusal. `datasets` would try for a minute."""
+    answers: list[Exception | None] = []
+
+    def ask() -> None:
+        try:
+            answers.append(auth_check(repo, repo_type="dataset"))
+        except Exception as error:
+            answers.append(error)
+
+    # A thread bounds the wait for a name server too, which no timeout of the client covers.
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(_PATIENCE_SECONDS)
+    if answers and isinstance(answers[0], RepositoryNotFoundError):
+        raise answers[0]
+    return bool(answers) and (answers[0] is None or isinstance(answers[0], HfHubHTTPError))
+
+
+@contextmanager
+def _offline() -> Iterator[None]:
+    before, datasets.config.HF_HUB_OFFLINE = datasets.config.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        datasets.config.HF_HUB_OFFLINE = before
+
+
+def _load(repo: str, configuration: str | None, revision: str | None) -> Any:
+    try:
+        return datasets.load_dataset(repo, configuration, revision=revision)
+    except ValueError as error:
+        if "Config name is missing" not in str(error):
+            raise
+    names = datasets.get_dataset_config_names(repo, revision=revision)
+    logger.warning("%s has the configurations %s. Using the first; %s:NAME picks another.", repo, listing(names), repo)
+    return datasets.load_dataset(repo, names[0], revision=revision)
 
 
 def load_parquet(root: Path, files: list[Path]) -> Any:
-    """Files are grouped into splits by a word of their name or folder, such as `train-00000.parquet`."""
+    """Read Parquet files, sorted into splits by a word of their name or folder, such as `train-00000.parquet`."""
     by_split = defaultdict(list)
     for file in files:
         words = re.split(r"[\W_]+", str(file.relative_to(root)))
         by_split[next(filter(None, map(split_named, words)), "train")].append(str(file))
-    return {split: datasets.Dataset.from_parquet(paths) for split, paths in by_split.items()}
+    try:
+        return {split: datasets.Dataset.from_parquet(paths) for split, paths in by_split.items()}
+    except (OSError, ValueError, DatasetsError) as error:
+        raise PinetError(f"Cannot read the Parquet files in {printable(str(root))}: {error}") from error
 
 
 def _column(features: Any, kind: type, usual: tuple[str, ...], given: str | None, what: str) -> str:
@@ -54,17 +118,25 @@ def _image_bytes(table: Any, row: int, column: str) -> bytes:
 def read_datasets(
     splits: Any, name: str, image_column: str | None, label_column: str | None, group_by: str | None
 ) -> Data:
+    """Read a `Dataset`, or one for each split. Rows and splits that have no labels are left out."""
     if isinstance(splits, datasets.Dataset):
         splits = {"train": splits}
     photos: list[Photo] = []
     classes: dict[str, None] = {}
+    hidden: set[Any] = {None, "", -1, "-1"}
     for title, table in sorted(splits.items(), key=lambda item: split_named(item[0]) != "train"):
         split = split_named(title) if len(splits) > 1 else None
         if split is None and len(splits) > 1:
             logger.warning("Left out the split %r: it is not train, validation or test.", title)
             continue
         image = _column(table.features, datasets.Image, ("image", "img", "photo", "picture"), image_column, "image")
-        label = _column(table.features, datasets.ClassLabel, LABEL_COLUMN, label_column, "label")
+        try:
+            label = _column(table.features, datasets.ClassLabel, LABEL_COLUMN, label_column, "label")
+        except PinetError:
+            if not photos:
+                raise
+            logger.warning("Left out the split %r: it has no column of labels.", title)
+            continue
         if group_by and group_by not in table.features:
             raise PinetError(f"There is no column {group_by!r} among {listing(table.features)}.")
         names = getattr(table.features[label], "names", None)
@@ -73,9 +145,16 @@ def read_datasets(
         if isinstance(table.features[image], datasets.Image):
             images = images.cast_column(image, datasets.Image(decode=False))
         groups = table[group_by][:] if group_by else [None] * len(table)
-        for row, (value, group) in enumerate(zip(table[label][:], groups)):
-            if value is not None and not (names and value < 0):  # hidden test labels are -1
-                source = partial(_image_bytes, images, row, image)
-                text = names[value] if names else str(value)
-                photos.append(Photo(f"{title}/{row}", source, text, split, group=None if group is None else str(group)))
+        values = [value if value is None or names else str(value) for value in table[label][:]]
+        if not photos and set(values) == {"-1", "1"}:  # Here -1 is one of two classes, and not a hidden label.
+            hidden.remove("-1")
+        rows = [row for row, value in enumerate(values) if value not in hidden] if set(values) != {"-1"} else []
+        if len(rows) < len(values):
+            logger.warning("Left out %d photos of the split %r that have no label.", len(values) - len(rows), title)
+        for row in rows:
+            source = partial(_image_bytes, images, row, image)
+            group = None if groups[row] is None else str(groups[row])
+            photos.append(
+                Photo(f"{title}/{row}", source, names[values[row]] if names else values[row], split, group=group)
+            )
     return Data(name, photos, list(classes))

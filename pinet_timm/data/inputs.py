@@ -28,7 +28,7 @@ _CORNERS = {
 
 
 def gather_photos(images: Images, boxes: str | Path | None = None) -> list[Photo]:
-    """Files, whole folders and Pillow images, with their boxes from the table `boxes`."""
+    """Collect files, whole folders and Pillow images, with their boxes from the table `boxes`."""
     photos: list[Photo] = []
     for item in [images] if isinstance(images, ImageLike) else images:
         if isinstance(item, Photo):
@@ -64,7 +64,7 @@ def _with_boxes(photos: list[Photo], table: Path) -> list[Photo]:
 def readable_batches(
     photos: Sequence[Photo], load: Callable[[Photo], T], size: int, on_error: OnError
 ) -> Iterator[list[tuple[Photo, T]]]:
-    """Batches of photos with what `load` gives. Unreadable ones go to `on_error`, or raise if there is none."""
+    """Yield batches of photos with what `load` gives. Unreadable ones go to `on_error`, or raise without it."""
 
     def attempt(photo: Photo) -> T | UnreadablePhoto:
         try:

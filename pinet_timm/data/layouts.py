@@ -1,6 +1,7 @@
 """Tells which layout a data set has, and reads it."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ from pinet_timm.errors import PinetError
 
 
 def is_hub_id(name: str) -> bool:
-    """Whether `name`, which is not on disk, has the form ORG/NAME and does not start in a local folder."""
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", name)) and not Path(name).parent.is_dir()
+    """Tell whether `name`, which is not on disk, has the form ORG/NAME and does not start in a local folder."""
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", name)) and not Path(name.split("/")[0]).is_dir()
 
 
 def load_data(
@@ -21,9 +22,11 @@ def load_data(
 ) -> Data:
     """Read a folder, a Parquet file, a Hub data set id, or a `datasets.Dataset` or `DatasetDict`.
 
+    A Hub id has the form `ORG/NAME`, `ORG/NAME:CONFIGURATION`, or either with `@REVISION` added.
+
     Args:
         image_column, label_column: for `datasets` tables whose columns cannot be told apart.
-        group_by: a column, or "folder"; photos that share its value stay on one side of a split that we make.
+        group_by: a column, or "folder"; photos that share its value are never both trained on and scored.
     """
     if isinstance(source, Data):
         return source
@@ -31,9 +34,10 @@ def load_data(
         return _hub().read_datasets(source, "custom", image_column, label_column, group_by)
     root = Path(source).expanduser()
     if not root.exists():
-        if not is_hub_id(str(source)):
+        if not is_hub_id(re.sub(r":[^@/]+", "", str(source), count=1)):
             raise PinetError(f"There is no folder {source}. Give a folder of photos, or a Hub id such as ORG/NAME.")
-        return _hub().read_datasets(_hub().load_hub(str(source)), str(source), image_column, label_column, group_by)
+        data = _hub().read_datasets(_hub().load_hub(str(source)), str(source), image_column, label_column, group_by)
+        return replace(data, hub_id=re.split("[:@]", str(source))[0])
 
     name = root.resolve().stem if root.is_file() else root.resolve().name
     for folder in (root, root / "CUB_200_2011"):
@@ -51,7 +55,7 @@ def load_data(
 
 
 def _hub() -> Any:
-    """`datasets` takes a second to import, so folders of photos do without it."""
+    """Import `datasets` only when it is needed, as that takes a second."""
     from pinet_timm.data import hub
 
     return hub

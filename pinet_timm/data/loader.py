@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pinet_timm.data.decoding import View, decode
+from pinet_timm.data.decoding import View, decode, decode_file, reading
+from pinet_timm.data.identity import Identity, identify, short_hash
 from pinet_timm.data.photos import Photo
+from pinet_timm.data.scale import PixelScale
 
 CACHE_MB = 1024
 _THREADS = min(8, os.cpu_count() or 1)
@@ -20,7 +22,7 @@ R = TypeVar("R")
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], depth: int = 64) -> Iterator[R]:
-    """`map` in threads, in order, never more than `depth` results ahead of the reader."""
+    """Map `function` over `items` in threads and in order, never more than `depth` results ahead of the reader."""
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(_THREADS)
     try:
@@ -39,7 +41,7 @@ def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
 
 
 def normalise(pixels: Tensor, cfg: dict[str, Any]) -> Tensor:
-    """RGB values from 0 to 255, (batch, 3, h, w), as the input of a model with the config `cfg`."""
+    """Turn RGB values from 0 to 255, (batch, 3, h, w), into the input of a model with the config `cfg`."""
     mean, std = (torch.tensor(cfg[key]).view(-1, 1, 1).to(pixels.device, non_blocking=True) for key in ("mean", "std"))
     x = pixels / 255
     if len(mean) == 1:
@@ -48,32 +50,58 @@ def normalise(pixels: Tensor, cfg: dict[str, Any]) -> Tensor:
 
 
 class Loader:
-    """Photos as uint8 pixels of one size. The first `cache_mb` megabytes are decoded only once."""
+    """How one model reads photos: at which size, whether cropped to their boxes, and on which pixel scale.
 
-    def __init__(self, size: tuple[int, ...], crop: bool = False, cache_mb: int = CACHE_MB) -> None:
-        self.size, self.crop = size, crop
+    The first `cache_mb` megabytes of photos are decoded only once.
+    """
+
+    def __init__(
+        self, size: tuple[int, ...], crop: bool = False, cache_mb: int = CACHE_MB, scale: PixelScale | None = None
+    ) -> None:
+        self.size, self.crop, self.scale = size, crop, scale
         self._room = cache_mb * 2**20 // (3 * size[0] * size[1])
         self._cache: dict[Photo, Tensor] = {}
         self._regions: dict[Photo, tuple[int, int, int, int]] = {}
 
+    def resized(self, size: tuple[int, ...]) -> "Loader":
+        """Return a loader that reads photos in the same way, at `size`."""
+        return self if size == self.size else Loader(size, self.crop, scale=self.scale)
+
+    def view(self, photo: Photo, at_least: int | None = None) -> View:
+        """Decode a photo without keeping it, with enough detail for the model or for a side of `at_least` pixels."""
+        return decode(photo, self.crop, at_least or max(self.size), self.scale)
+
     def load(self, photo: Photo) -> tuple[View, Tensor]:
-        view = decode(photo, self.crop, max(self.size))
+        view = self.view(photo)
+        return view, self._keep(photo, view)
+
+    def examine(self, photo: Photo) -> tuple[Identity, str]:
+        """Decode a photo once, both to keep it and to identify it. Returns its identity and its file's hash."""
+        with reading(photo):
+            content = photo.read()
+            view, whole = decode_file(photo, content, self.crop, max(self.size), self.scale)
+            # Training chooses the scale only after this check, so a photo that depends on it is not kept yet.
+            if len(self._cache) < self._room and (whole.deep is None or self.scale is not None):
+                self._keep(photo, view)
+            return identify(content, whole), short_hash(content)
+
+    def _keep(self, photo: Photo, view: View) -> Tensor:
         pixels = view.pixels(self.size)
         self._regions[photo] = view.region
         if len(self._cache) < self._room:
             self._cache[photo] = pixels
-        return view, pixels
+        return pixels
 
     def region(self, photo: Photo) -> tuple[int, int, int, int]:
-        """The part of the upright original that `pixels` shows."""
+        """Return the part of the upright original that `pixels` shows."""
         return self._regions.get(photo) or self.load(photo)[0].region
 
     def pixels(self, photo: Photo) -> Tensor:
-        """(3, height, width)."""
+        """Return the photo as uint8 (3, height, width)."""
         return self._cache[photo] if photo in self._cache else self.load(photo)[1]
 
     def batches(self, groups: Sequence[Sequence[Photo]]) -> Iterator[Tensor]:
-        """One (batch, 3, height, width) tensor for each group."""
+        """Yield one (batch, 3, height, width) tensor for each group."""
         depth = 2 * max(map(len, groups), default=1)
         stream = ahead(self.pixels, (photo for group in groups for photo in group), depth)
         for group in groups:

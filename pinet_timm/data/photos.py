@@ -1,12 +1,11 @@
 """A data set, as plain lists of photos that every layout is read into."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
+from pinet_timm.data.identity import identify, short_hash
 from pinet_timm.errors import PinetError, listing
 
 Box = tuple[float, float, float, float]
@@ -20,19 +19,24 @@ _SPLITS = {
 
 
 def split_named(name: str) -> str | None:
-    """ "train", "val" or "test" for any usual spelling of one, else None."""
+    """Return "train", "val" or "test" for any usual spelling of one, and None for other names."""
     return next((split for split, spellings in _SPLITS.items() if name.strip().lower() in spellings), None)
 
 
 def _class_order(name: str) -> tuple[list[str | int], str]:
-    """Ignoring case, and numbers by value: timm's own scripts number class folders that way."""
+    """Sort names ignoring case, and numbers by value, as timm's own scripts sort class folders."""
     pieces = re.split(r"(\d+)", name.lower())
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
 
 
-@dataclass(frozen=True, eq=False)
+def printable(name: str) -> str:
+    """Spell out the bytes of a file name that are not UTF-8, so that the name can be printed and saved."""
+    return re.sub("[\ud800-\udfff]", lambda match: f"\\x{ord(match[0]) % 256:02x}", name)
+
+
+@dataclass(eq=False)
 class Photo:
-    """Annotations are in the pixels of the upright photo.
+    """One photo and what is known about it. Annotations are in the pixels of the upright photo.
 
     Attributes:
         name: its path within the data set, with forward slashes.
@@ -40,7 +44,7 @@ class Photo:
         split: "train", "val", "test", or None where the data has no split.
         box: x0, y0, x1, y1 of the object.
         parts: x, y and visibility of each part. They only ever score a model.
-        group: photos of one group stay on one side of any split that we make.
+        group: photos of one group are never both trained on and scored.
     """
 
     name: str
@@ -51,28 +55,53 @@ class Photo:
     parts: Sequence[Sequence[float]] | None = None
     mask: Path | None = None
     group: str | None = None
+    _digest: str = field(default="", init=False, repr=False)
+    _file_digest: str = field(default="", init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.name = printable(self.name)
 
     def read(self) -> bytes:
         return self.source.read_bytes() if isinstance(self.source, Path) else self.source()
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        """Identifies the photo by content, whatever it is called and wherever it moves."""
-        return hashlib.sha256(self.read()).hexdigest()[:32]
+        """A hash of the upright pixels, which stays the same when the file is renamed, tagged or converted."""
+        self._digest = self._digest or identify(self.read()).digest
+        return self._digest
+
+    @property
+    def file_digest(self) -> str:
+        """A hash of the file's bytes, by which an unchanged file is recognised without decoding it."""
+        self._file_digest = self._file_digest or short_hash(self.read())
+        return self._file_digest
+
+    def remember(self, digest: str, file_digest: str) -> None:
+        """Keep hashes that were worked out elsewhere."""
+        self._digest, self._file_digest = digest, file_digest
 
 
 @dataclass
 class Data:
-    """Labelled photos. `classes` is the layout's own order of names, if it has one, and holds only those in use."""
+    """Labelled photos.
+
+    Attributes:
+        classes: the class names that are in use, in the layout's own order if it has one.
+        hub_id: the data set's id if it came from the Hub. Any other `name` is the user's own, and may be private.
+    """
 
     name: str
     photos: list[Photo]
     classes: list[str] = field(default_factory=list)
+    hub_id: str | None = None
 
     def __post_init__(self) -> None:
+        self.name = printable(self.name)
         if not self.photos:
             raise PinetError(f"Found no labelled photos in {self.name}. See docs/data.md for the layouts.")
         used = {photo.label for photo in self.photos}
+        if garbled := sorted(printable(name) for name in used if printable(name) != name):
+            raise PinetError(f"These class names are not UTF-8 text: {', '.join(garbled)}. Rename their folders.")
         self.classes = [name for name in self.classes if name in used] or sorted(used, key=_class_order)
         if len(used) > MAX_CLASSES:
             raise PinetError(f"{self.name} has {len(used)} classes; the limit is {MAX_CLASSES}.")
@@ -82,11 +111,11 @@ class Data:
 
     def only(self, classes: Iterable[str]) -> "Data":
         wanted = set(classes)
-        return Data(self.name, [photo for photo in self.photos if photo.label in wanted], self.classes)
+        return Data(self.name, [photo for photo in self.photos if photo.label in wanted], self.classes, self.hub_id)
 
 
 def label_indices(photos: Sequence[Photo], names: Sequence[str]) -> list[int]:
-    """Each photo's place among a model's label `names`: by name, never by position."""
+    """Return the place of each photo's label among a model's label `names`."""
     index = {name: place for place, name in enumerate(names)}
     if unknown := sorted({photo.label for photo in photos} - index.keys()):
         raise PinetError(f"The model does not know the classes {listing(unknown)}. It knows {listing(names, 5)}.")

@@ -1,17 +1,23 @@
-"""Which photos train a model, which calibrate it, and which may score it."""
+"""Decides which photos train a model, which calibrate it, and which are kept to score it."""
 
 import hashlib
-import json
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
-from pinet_timm.data.audit import Print, audit, kin
+from pinet_timm.data.audit import audit, complaint_about
+from pinet_timm.data.families import Family, find_families
+from pinet_timm.data.identity import short_hash
 from pinet_timm.data.loader import Loader
 from pinet_timm.data.photos import Data, Photo
+from pinet_timm.data.scale import choose_scale
+from pinet_timm.data.selection import photos_to_learn_from, photos_to_report_on, photos_to_score
+from pinet_timm.data.split_record import SplitRecord
+from pinet_timm.data.split_rules import Format1Rules, Rules
 from pinet_timm.errors import PinetError, listing
+
+__all__ = ["SplitRecord", "Splits", "make_splits", "photos_to_learn_from", "photos_to_report_on", "photos_to_score"]
 
 logger = logging.getLogger(__name__)
 
@@ -22,102 +28,118 @@ _HELD_OUT_SHARE, _HELD_OUT_FEWEST, _HELD_OUT_MOST, _ALWAYS_TRAIN = 0.05, 20, 500
 
 
 @dataclass
-class SplitRecord:
-    """Content hashes, saved with a model.
-
-    Attributes:
-        other_seen: copies of training photos, and photos that an earlier model in its line was trained on.
-    """
-
-    train: list[str] = field(default_factory=list)
-    val: list[str] = field(default_factory=list)
-    test: list[str] = field(default_factory=list)
-    other_seen: list[str] = field(default_factory=list)
-
-    @property
-    def seen(self) -> set[str]:
-        return {*self.train, *self.val, *self.other_seen}
-
-    def also_seen(self, digests: set[str]) -> "SplitRecord":
-        return replace(self, other_seen=sorted({*self.other_seen, *digests} - {*self.train, *self.val}))
-
-    def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self)), "utf-8")
-
-    @classmethod
-    def load(cls, path: Path) -> "SplitRecord":
-        return cls(**json.loads(path.read_text("utf-8")))
-
-
-@dataclass
 class Splits:
+    """A run's photos. `key` is a hash of all that training depends on: the photos, their order, labels and boxes."""
+
     train: list[Photo]
     val: list[Photo]
     test: list[Photo]
     record: SplitRecord
+    key: str
 
 
 def make_splits(
-    data: Data, loader: Loader, seed: int, earlier: SplitRecord | None = None, skip_unreadable: bool = False
+    data: Data,
+    loader: Loader,
+    seed: int,
+    earlier: SplitRecord | None = None,
+    skip_unreadable: bool = False,
+    format_version: int = 2,
 ) -> Splits:
     """Keep the data's own split, and hold out what it lacks. One error names all that is wrong with the photos.
 
-    `earlier` is the record of a model being fine-tuned.
+    Args:
+        loader: it keeps the decoded photos, and its `scale` is set to that of the training photos.
+        earlier: the record of a model being fine-tuned, or `SplitRecord(complete=False)` if that model has none.
+        format_version: 1 gives the split, order and pixels that a run of that format had, so that it can be resumed.
     """
-    prints, complaint = audit(data.photos, loader, skip_unreadable)
+    inherited, loader.scale = loader.scale or {}, None
+    identities, unreadable = audit(data.photos, loader)
+    complaint = complaint_about(list(unreadable.values()), skip_unreadable)
+    rules = (Format1Rules if format_version == 1 else Rules)(identities, loader)
     try:
-        splits = _split(data, prints, seed, earlier or SplitRecord())
+        splits = _split(data, rules, seed, earlier or SplitRecord())
     except PinetError as error:
         raise PinetError(f"{complaint}\n{error}".strip()) from None
     if complaint:
         raise PinetError(complaint)
+    if format_version > 1:
+        loader.scale = inherited | choose_scale(identities[photo].levels for photo in splits.train)
     return splits
 
 
-def _split(data: Data, prints: dict[Photo, Print], seed: int, earlier: SplitRecord) -> Splits:
-    given = {name: [photo for photo in data.split(name) if photo in prints] for name in ("train", "val", "test", None)}
-    train, val, test = given["train"] + given[None], given["val"], given["test"]
+def _split(data: Data, rules: Rules, seed: int, earlier: SplitRecord) -> Splits:
+    train, val, test = (
+        [photo for photo in data.split(*names) if photo in rules.identities]
+        for names in (("train", None), ("val",), ("test",))
+    )
     if not train:
         raise PinetError(f"{data.name} has no training photos, only val or test ones.")
-    if not test:  # a lone val/ folder is how most people name their test photos
+    if not test:  # A lone val/ folder is how most people name their test photos.
         val, test = [], val
-    train = _without_copies(train, prints)
-    families = kin(train, prints)
-    if not test:
-        want = {label: round(count * TEST_SHARE) for label, count in Counter(p.label for p in train).items()}
-        test, families = _hold_out(families, want, seed, set(earlier.test), earlier.seen, MIN_CLASS_PHOTOS)
-    trained = {prints[photo].pixels for family in families for photo in family}
-    val = [photo for photo in val if prints[photo].pixels not in trained]
-    if not val:
-        fitted = {*earlier.train, *earlier.other_seen}
-        val, families = _hold_out(families, _calibration_quota(families), seed, set(earlier.val), fitted, _ALWAYS_TRAIN)
-    # In order of content, so that renaming files changes nothing.
-    train = sorted((photo for family in families for photo in family), key=lambda photo: photo.digest)
+    train = _without_repeats(train, rules)
     _check_classes(data, train)
+    val_leaks = rules.leaked(val, train)
+    val = [photo for photo in val if photo not in val_leaks]
+    if not (test and val):
+        families = find_families(train, rules.identities, rules.copies(train))
+        seen = rules.seen_before(train, earlier)
+        tested, calibrated = (earlier.among(train, names) for names in (earlier.test, earlier.val))
+        if not test:
+            want = {label: round(count * TEST_SHARE) for label, count in Counter(p.label for p in train).items()}
+            test, families = _hold_out(families, want, seed, rules.name, tested, seen, MIN_CLASS_PHOTOS)
+        if not val:
+            want = _calibration_quota(families)
+            val, families = _hold_out(families, want, seed, rules.name, calibrated, seen - calibrated, _ALWAYS_TRAIN)
+        kept = {photo for family in families for photo in family}
+        train = [photo for photo in train if photo in kept]
 
-    used = {prints[photo].pixels for photo in train + val}
-    seen = earlier.seen | {photo.digest for photo, mark in prints.items() if mark.pixels in used}
-    if leaked := [photo.name for photo in test if photo.digest in seen]:
-        logger.warning(
-            "%d test photos are also training photos, and will not be scored: %s", len(leaked), listing(leaked)
-        )
-    test = [photo for photo in test if photo.digest not in seen]
-    record = SplitRecord(*([photo.digest for photo in photos] for photos in (train, val, test)))
-    return Splits(train, val, test, record.also_seen(seen))
+    content = [[(rules.name(photo), photo.label, photo.box) for photo in photos] for photos in (train, val)]
+    record, test = _record(train, val, test, rules, earlier)
+    return Splits(train, val, test, record, short_hash(repr(content).encode()))
 
 
-def _without_copies(photos: list[Photo], prints: dict[Photo, Print]) -> list[Photo]:
-    first: dict[tuple[bytes, str], Photo] = {}
-    for photo in sorted(photos, key=lambda photo: photo.digest):
-        first.setdefault((prints[photo].pixels, photo.label), photo)
-    labels = Counter(pixels for pixels, _ in first)
-    if torn := sorted(photo.name for (pixels, _), photo in first.items() if labels[pixels] > 1):
+def _record(
+    train: list[Photo], val: list[Photo], test: list[Photo], rules: Rules, earlier: SplitRecord
+) -> tuple[SplitRecord, list[Photo]]:
+    """Return the record of a split, and those of its test photos that may be scored."""
+    identities = rules.identities
+    inherited = earlier.seen | {photo.digest for photo in earlier.among(identities, earlier.seen)}
+    record = SplitRecord(
+        train=[photo.digest for photo in train],
+        val=[photo.digest for photo in val],
+        other_seen=sorted(inherited),
+        files=earlier.files | {photo.file_digest: photo.digest for photo in identities},
+        signatures=earlier.signatures,
+        complete=earlier.complete,
+    ).with_seen({photo: identities[photo] for photo in train + val})
+    copies = record.copies({photo: identities[photo] for photo in test})
+    groups = {photo.group for photo in train + val if photo.group}
+    related = {photo for photo in test if photo.group in groups}
+    for photos, why in ((copies, "are training photos or copies of them"), (related, "share a group with training")):
+        if photos:
+            names = listing(sorted(photo.name for photo in photos))
+            logger.warning("%d test photos %s, and will not be scored: %s", len(photos), why, names)
+    barred = {photo.digest for photo in copies | related}
+    test = [photo for photo in test if photo.digest not in barred]
+    record.other_seen = sorted({*record.other_seen, *barred} - {*record.train, *record.val})
+    record.test = [photo.digest for photo in test]
+    return record, test
+
+
+def _without_repeats(photos: list[Photo], rules: Rules) -> list[Photo]:
+    """Keep each photo once, in order of content, so that renaming files changes nothing."""
+    first: dict[tuple[Hashable, str], Photo] = {}
+    for photo in sorted(photos, key=rules.name):
+        first.setdefault((rules.shown(photo), photo.label), photo)
+    labels = Counter(shown for shown, _ in first)
+    if torn := sorted(photo.name for (shown, _), photo in first.items() if labels[shown] > 1):
         logger.warning("The same photo is in several classes, so it is left out: %s", listing(torn))
-    return [photo for (pixels, _), photo in first.items() if labels[pixels] == 1]
+    return [photo for (shown, _), photo in first.items() if labels[shown] == 1]
 
 
-def _calibration_quota(families: list[list[Photo]]) -> dict[str, int]:
-    """How many photos each class gives up: in proportion, and in whole photos that add up to the total."""
+def _calibration_quota(families: list[Family]) -> dict[str, int]:
+    """Decide how many photos each class gives up, in proportion and in whole photos that add up to the total."""
     sizes = Counter(photo.label for family in families for photo in family)
     total = sizes.total()
     wanted = min(max(total * _HELD_OUT_SHARE, _HELD_OUT_FEWEST), total * TEST_SHARE, _HELD_OUT_MOST)
@@ -129,19 +151,28 @@ def _calibration_quota(families: list[list[Photo]]) -> dict[str, int]:
 
 
 def _hold_out(
-    families: list[list[Photo]], want: dict[str, int], seed: int, first: set[str], never: set[str], keep: int
-) -> tuple[list[Photo], list[list[Photo]]]:
-    """Take whole families until each class has about what we `want`, leaving each at least `keep` photos."""
+    families: list[Family],
+    want: dict[str, int],
+    seed: int,
+    name: Callable[[Photo], str],
+    first: set[Photo],
+    never: set[Photo],
+    keep: int,
+) -> tuple[list[Photo], list[Family]]:
+    """Take whole families until each class has about what we `want`, leaving each at least `keep` photos.
 
-    def lot(family: list[Photo]) -> tuple[bool, bytes]:
-        digests = {photo.digest for photo in family}
-        return not digests & first, hashlib.sha256(f"{seed}{min(digests)}".encode()).digest()
+    Families are tried in a seeded order, starting with those that have a photo in `first`. One that has a photo in
+    `never` is not taken. Returns the photos taken and the families left.
+    """
+
+    def turn(family: Family) -> tuple[bool, bytes]:
+        return first.isdisjoint(family), hashlib.sha256(f"{seed}{min(map(name, family))}".encode()).digest()
 
     left = Counter(photo.label for family in families for photo in family)
     taken: Counter[str] = Counter()
     held: list[Photo] = []
     rest = []
-    for family in sorted(families, key=lot):
+    for family in sorted(families, key=turn):
         adds = Counter(photo.label for photo in family)
         # A large family is worth overshooting for, as long as the class has nothing else and keeps the larger part.
         closer = sum(abs(want[c] - taken[c]) - abs(want[c] - taken[c] - n) for c, n in adds.items()) > 0
@@ -149,7 +180,7 @@ def _hold_out(
             all(want[c] and not taken[c] and 2 * n <= left[c] for c, n in adds.items()) and keep == MIN_CLASS_PHOTOS
         )
         spare = all(left[label] - count >= keep for label, count in adds.items())
-        if (closer or needed) and spare and not any(photo.digest in never for photo in family):
+        if (closer or needed) and spare and never.isdisjoint(family):
             held += family
             taken += adds
             left -= adds
@@ -167,63 +198,3 @@ def _check_classes(data: Data, train: Sequence[Photo]) -> None:
         )
     if len(sizes) < 2:
         raise PinetError(f"Training needs at least 2 classes, and {data.name} has only {listing(sizes)}.")
-
-
-def photos_to_score(data: Data, records: Sequence[SplitRecord | None], unseen: bool = False) -> list[Photo]:
-    """The data's test photos, less any that a model with one of these `records` has trained on.
-
-    With `unseen`, the user vouches that unsplit data is new to a model that has no record.
-    """
-    known = [record for record in records if record is not None]
-    seen = set().union(*(record.seen for record in known))
-    photos = data.split("test") or data.split("val")
-    if not photos:
-        if len(known) < len(records) and not unseen:
-            raise PinetError(
-                f"{data.name} has no test split, and the model has no record of its training photos. "
-                "If it was trained on none of these, pass --unseen."
-            )
-        photos = data.photos
-        digests = {digest_or_none(photo) for photo in photos}
-        held_out = digests & {digest for record in known for digest in record.test}
-        if digests & seen and held_out:
-            # The training folder itself. Photos added since may be close kin of training photos.
-            photos = list({photo.digest: photo for photo in photos if digest_or_none(photo) in held_out}.values())
-    fresh = [photo for photo in photos if digest_or_none(photo) not in seen]
-    if not fresh:
-        raise PinetError(f"The model was trained on every photo in {data.name} that could be scored.")
-    if len(fresh) < len(photos):
-        logger.warning("Not scoring %d photos that the model was trained on.", len(photos) - len(fresh))
-    return fresh
-
-
-def photos_to_report_on(data: Data, record: SplitRecord | None) -> list[Photo]:
-    """As `photos_to_score`, for work that can do without test photos."""
-    try:
-        return photos_to_score(data, [record])
-    except PinetError:
-        return []
-
-
-def photos_to_learn_from(data: Data, record: SplitRecord | None) -> tuple[list[Photo], list[Photo]]:
-    """A trained model's training and held-out photos within `data`; never test photos."""
-    photos = data.split("train", "val", None)
-    if record is not None:
-        by_digest = {digest_or_none(photo): photo for photo in photos}
-        train, val = ([by_digest[key] for key in keys if key in by_digest] for keys in (record.train, record.val))
-        if train:
-            return train, val
-        tested = set(record.test)
-        photos = [photo for photo in photos if digest_or_none(photo) not in tested]
-    train = [photo for photo in photos if photo.split != "val"]
-    if not train:
-        raise PinetError(f"{data.name} has no training photos.")
-    return train, [photo for photo in photos if photo.split == "val" and data.split("test")]
-
-
-def digest_or_none(photo: Photo) -> str | None:
-    """A missing file is reported later, with the other unreadable ones."""
-    try:
-        return photo.digest
-    except OSError:
-        return None

@@ -47,7 +47,7 @@ def _clean(cell: str) -> str:
 
 
 def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[Row]:
-    """The rows below the first line that names all of `columns`, each given as our name and its usual titles."""
+    """Read the rows below the first line that names all of `columns`, each given as our name and its usual titles."""
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
