@@ -53,11 +53,12 @@ _WINDOWS = torch.tensor(
 
 def signatures(thumbnails: Sequence[np.ndarray]) -> Tensor:
     """Return int8 (photos, 2, TERMS), for each whole photo and its middle. They hold only a coarse blur."""
-    found = [torch.empty(0, 2, TERMS)]
+    found = torch.empty(len(thumbnails), 2, TERMS)
     for start in range(0, len(thumbnails), 512):
         images = _as_bands(thumbnails[start : start + 512])
-        found.append(torch.stack([_spectrum(_sample(images, warp)) for warp in (_TURNS[0], _WINDOWS[0])], 1))
-    return (127 * F.normalize(torch.cat(found), math.inf, dim=2, eps=1.0)).round().to(torch.int8)
+        for part, warp in enumerate((_TURNS[0], _WINDOWS[0])):
+            found[start : start + 512, part] = _spectrum(_sample(images, warp))
+    return (127 * F.normalize(found, math.inf, dim=2, eps=1.0)).round().to(torch.int8)
 
 
 def find_copies(thumbnails: Sequence[np.ndarray], known: Tensor, themselves: bool = False) -> list[tuple[int, int]]:
@@ -211,7 +212,8 @@ class _Index:
         # Cells go by direction from the mean, which keeps them even in size when all photos look alike.
         self.centres = F.normalize(vectors[:: 333 if len(vectors) > 5000 else len(vectors)] - self.mean)
         homes = ((vectors - self.mean) @ self.centres.T).topk(min(3, len(self.centres))).indices
-        self.cells = [(homes == cell).any(1).nonzero()[:, 0] for cell in range(len(self.centres))]
+        sizes = homes.flatten().bincount(minlength=len(self.centres)).tolist()
+        self.cells = (homes.flatten().argsort(stable=True) // homes.shape[1]).split(sizes)
 
     def nearest(self, queries: Tensor, skip: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Return the cosines and rows, (queries, count), of the nearest vectors but `skip`. A row of -1 is none."""

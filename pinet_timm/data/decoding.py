@@ -2,9 +2,7 @@
 
 import io
 import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,17 +12,9 @@ from PIL import Image
 from torch import Tensor
 
 from pinet_timm.data.photos import Photo
-from pinet_timm.data.pixels import MAX_PIXELS, Pixels, is_deep, read_pixels, upright
+from pinet_timm.data.pixels import MAX_PIXELS, Pixels, UnreadablePhoto, is_deep, read_pixels, reading, upright
 from pinet_timm.data.scale import PixelScale, flatten, to_rgb
 from pinet_timm.errors import PinetError
-
-_BAD_FILE = (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
-# Our own limit refuses what Pillow would only warn about.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-class UnreadablePhoto(PinetError):
-    """A file is missing, damaged or not a photo. The message starts with its name."""
 
 
 @dataclass
@@ -54,26 +44,13 @@ def to_image(pixels: Tensor) -> Image.Image:
     return Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy())
 
 
-@contextmanager
-def reading(photo: Photo) -> Iterator[None]:
-    """Turn whatever a bad file raises into an `UnreadablePhoto` that names it."""
-    try:
-        yield
-    except PinetError:
-        raise
-    except Image.UnidentifiedImageError as error:
-        raise UnreadablePhoto(f"{photo.name}: not an image in a known format") from error
-    except _BAD_FILE as error:
-        raise UnreadablePhoto(f"{photo.name}: {getattr(error, 'strerror', None) or error}") from error
-
-
 def decode(photo: Photo, crop: bool = False, at_least: int | None = None, scale: PixelScale | None = None) -> View:
     """Return the photo upright, or with `crop` its box, padded with black where the box overhangs.
 
     A large JPEG is decoded at a reduced scale that leaves both sides twice `at_least` pixels or more. To read a photo
     as a model does, use its `Loader`, which knows these arguments.
     """
-    with reading(photo):
+    with reading(photo.name):
         return decode_file(photo, photo.read(), crop, at_least, scale)[0]
 
 
@@ -102,7 +79,7 @@ def from_image(image: Image.Image, name: str = "image") -> Photo:
     """Wrap a Pillow image so that it is read like any file, at its full depth."""
     if image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and (file := getattr(image, "filename", "")):
         # Pillow has dropped the low bits of a 16-bit colour file, so an image that is still unchanged is read again.
-        with suppress(*_BAD_FILE), Image.open(file) as stored:
+        with suppress(UnreadablePhoto), reading(name), Image.open(file) as stored:
             if stored.tobytes() == image.tobytes() and stored.getexif() == image.getexif():
                 content = Path(os.fsdecode(file)).read_bytes()
                 return Photo(name, lambda: content)

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pinet_timm.data.decoding import View, decode, decode_file, reading
+from pinet_timm.data.decoding import View, decode, decode_file
 from pinet_timm.data.identity import Identity, identify, short_hash
 from pinet_timm.data.photos import Photo
+from pinet_timm.data.pixels import reading
 from pinet_timm.data.scale import PixelScale
 
 CACHE_MB = 1024
@@ -77,7 +78,7 @@ class Loader:
 
     def examine(self, photo: Photo) -> tuple[Identity, str]:
         """Decode a photo once, both to keep it and to identify it. Returns its identity and its file's hash."""
-        with reading(photo):
+        with reading(photo.name):
             content = photo.read()
             view, whole = decode_file(photo, content, self.crop, max(self.size), self.scale)
             # Training chooses the scale only after this check, so a photo that depends on it is not kept yet.

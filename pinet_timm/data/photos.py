@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pinet_timm.data.identity import identify, short_hash
+from pinet_timm.data.pixels import reading
 from pinet_timm.errors import PinetError, listing
 
 Box = tuple[float, float, float, float]
@@ -67,7 +68,8 @@ class Photo:
     @property
     def digest(self) -> str:
         """A hash of the upright pixels, which stays the same when the file is renamed, tagged or converted."""
-        self._digest = self._digest or identify(self.read()).digest
+        with reading(self.name):
+            self._digest = self._digest or identify(self.read()).digest
         return self._digest
 
     @property

@@ -1,14 +1,21 @@
 """Reads a file's bytes as upright pixels, at the depth at which they were stored."""
 
 import io
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
 from PIL import ExifTags, Image
 
+from pinet_timm.errors import PinetError
+
+_BAD_FILE = (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
 MAX_PIXELS = 150_000_000
+# Our own limit refuses what Pillow would only warn about.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 _TURN = Image.Transpose
 _UPRIGHT = {
@@ -20,6 +27,10 @@ _UPRIGHT = {
     7: _TURN.TRANSVERSE,
     8: _TURN.ROTATE_90,
 }
+
+
+class UnreadablePhoto(PinetError):
+    """A file is missing, damaged or not a photo. The message starts with its name."""
 
 
 @dataclass
@@ -43,6 +54,19 @@ class Pixels:
     @property
     def reduction(self) -> int:
         return round(max(self.size) / max(self.image.size))
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn whatever a bad file raises into an `UnreadablePhoto` that names it."""
+    try:
+        yield
+    except PinetError:
+        raise
+    except Image.UnidentifiedImageError as error:
+        raise UnreadablePhoto(f"{name}: not an image in a known format") from error
+    except _BAD_FILE as error:
+        raise UnreadablePhoto(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def jpeg_reduction(side: int, at_least: int | None) -> int:
