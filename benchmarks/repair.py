@@ -17,7 +17,7 @@ import torch
 import pinet_timm
 from benchmarks.report import hardware, markdown, race, seconds
 from pinet_timm.data.photos import Data
-from pinet_timm.data.splits import photos_to_learn_from
+from pinet_timm.data.selection import photos_to_learn_from
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement import repair
 from pinet_timm.refinement.judging import Judge

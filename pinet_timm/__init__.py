@@ -22,7 +22,7 @@ _HOMES = {
     "register_method": "methods.recipe",
     "setting": "methods.recipe",
     "train": "workflows.train",
-    "start_from_landmarks": "workflows.train",
+    "start_from_landmarks": "workflows.own_loop",
     "Objective": "training.objective",
     "evaluate": "workflows.evaluate",
     "predict": "workflows.predict",

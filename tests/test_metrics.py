@@ -8,7 +8,7 @@ from safetensors import safe_open
 import pinet_timm
 from pinet_timm.data.annotations import parts_in_frame
 from pinet_timm.evaluation import metrics
-from pinet_timm.models.geometry import METRIC_GEOMETRY
+from pinet_timm.geometry import METRIC_GEOMETRY
 
 peaks = METRIC_GEOMETRY.peaks
 

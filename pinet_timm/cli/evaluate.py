@@ -67,4 +67,4 @@ def run(args: Namespace) -> None:
             if draft:
                 draft.write_text(json.dumps(results, indent=2), "utf-8")
             if folder:
-                saving.write_results(model, folder, results, args.data_name or "", saving.hub_id_of(data))
+                saving.write_results(model, folder, results, args.data_name or "", data.hub_id or "")

@@ -10,7 +10,7 @@ from pinet_timm import runtime
 from pinet_timm.data.augment import with_noise
 from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation.metrics import FRAME, percent
-from pinet_timm.models.geometry import METRIC_GEOMETRY
+from pinet_timm.geometry import METRIC_GEOMETRY
 from pinet_timm.prototypes.scan import Scanner
 
 _PHOTOS = 200

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pinet_timm.models.geometry import METRIC_GEOMETRY, upsample
+from pinet_timm.geometry import METRIC_GEOMETRY, upsample
 
 FRAME = METRIC_GEOMETRY.frame
 _GRID, _STRONGEST = 7, 5

@@ -14,7 +14,7 @@ from pinet_timm.data.augment import with_noise
 from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation import metrics
 from pinet_timm.evaluation.perturbations import UNSEEN, changed
-from pinet_timm.models.geometry import METRIC_GEOMETRY
+from pinet_timm.geometry import METRIC_GEOMETRY
 from pinet_timm.prototypes.scan import Scanner
 
 View = str | float  # "clean", an unseen change, or a sigma of noise

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from pinet_timm.data.augment import NOISE_SIGMA, with_noise
-from pinet_timm.data.decoding import View, decode
+from pinet_timm.data.decoding import View
 from pinet_timm.data.inputs import OnError, readable_batches
 from pinet_timm.data.photos import Photo
 from pinet_timm.explanation.previews import preview
@@ -91,7 +91,7 @@ def explanations(
     patches = Patches.of(model)
 
     def load(photo: Photo) -> tuple[View, Tensor]:
-        view = decode(photo, scanner.loader.crop, max(model.img_size))
+        view = scanner.loader.view(photo)
         return replace(view, image=preview(view.image)), view.pixels(model.img_size)
 
     for batch in readable_batches(photos, load, 4, on_error):

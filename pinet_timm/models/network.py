@@ -12,9 +12,9 @@ from timm.models import group_parameters
 from torch import Tensor, nn
 
 from pinet_timm.errors import PinetError, listing
+from pinet_timm.geometry import Geometry
 from pinet_timm.models import backbone as backbones
 from pinet_timm.models.denoiser import Denoiser
-from pinet_timm.models.geometry import Geometry
 from pinet_timm.models.guidance import batch_statistics, empty_input, guided
 from pinet_timm.models.heads import HEADS
 from pinet_timm.models.heads.base import Members

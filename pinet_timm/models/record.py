@@ -39,6 +39,7 @@ class Record:
 
     Attributes:
         crop: "box" if the model was trained on box crops, else "none".
+        pixel_scale: black and white for photos of more than 8 bits; None in format 1, which scaled each by itself.
         projected: whether every prototype is a real training patch.
         familiar_above: a photo whose best class match is below this is flagged as unfamiliar.
         base_model: the Hub id of the weights that training started from.
@@ -50,6 +51,7 @@ class Record:
 
     format_version: int = FORMAT_VERSION
     crop: str = "none"
+    pixel_scale: dict[str, Any] | None = field(default_factory=dict)
     projected: bool = False
     familiar_above: float | None = None
     base_model: str | None = None
@@ -74,7 +76,7 @@ class Record:
                 f"This model has format version {version}, and this pinet_timm reads up to {FORMAT_VERSION}. "
                 "Upgrade pinet_timm."
             )
-        record = cls(**section)
+        record = cls(**{"pixel_scale": None} | section)
         for one in fields(cls):
             kind: Any = one.type if isinstance(one.type, UnionType) else get_origin(one.type) or one.type
             value = getattr(record, one.name)

@@ -5,7 +5,7 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from pinet_timm.explanation.evidence import ROWS, ExplanationData
-from pinet_timm.models.geometry import Geometry
+from pinet_timm.geometry import Geometry
 from pinet_timm.pages.pictures import spot, with_heat
 
 _TILE, _GAP, _MARGIN, _SIDE = 360, 24, 40, 190

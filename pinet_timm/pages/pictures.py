@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pinet_timm.models.geometry import Geometry
+from pinet_timm.geometry import Geometry
 
 # From dark violet through orange to pale yellow. Lightness rises all the way, so it reads without colour vision.
 # Red, green, blue and opacity; the cold end dims the photo, and the hot end lets it show through.

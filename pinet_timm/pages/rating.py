@@ -11,10 +11,9 @@ from flask import Flask, abort, request
 from torch import Tensor
 from werkzeug.serving import make_server
 
-from pinet_timm.data.decoding import decode
 from pinet_timm.errors import PinetError
 from pinet_timm.explanation.previews import preview
-from pinet_timm.models.geometry import Geometry
+from pinet_timm.geometry import Geometry
 from pinet_timm.pages import rendering
 from pinet_timm.pages.pictures import data_url, spot
 from pinet_timm.prototypes.highlights import highlight
@@ -64,7 +63,7 @@ class RatingQueue:
         state: dict[str, Any] = {"done": done, "count": self.count, "place": current}
         if current is not None:
             pair = self._drawn[current]
-            image = preview(decode(pair.photo, self.scanner.loader.crop, _SHOWN).image, _SHOWN)
+            image = preview(self.scanner.loader.view(pair.photo, _SHOWN).image, _SHOWN)
             state |= {
                 "label": pair.photo.label,
                 "prototype": pair.prototype,

@@ -4,7 +4,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pinet_timm.models.geometry import Geometry
+from pinet_timm.geometry import Geometry
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.pages.pictures import RAMP, data_url, spot
 from pinet_timm.runs.patches import Patches

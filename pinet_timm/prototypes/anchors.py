@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
-from pinet_timm.models.geometry import cell_centres
+from pinet_timm.geometry import cell_centres
 from pinet_timm.prototypes.scan import Scanner
 
 

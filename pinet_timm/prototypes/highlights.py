@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pinet_timm.models.geometry import upsample
+from pinet_timm.geometry import upsample
 
 GRID = 28  # cells a side of the grid on which highlights and approval are compared
 

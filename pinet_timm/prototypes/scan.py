@@ -47,7 +47,7 @@ class Scanner:
                 "This model was trained on box crops, and these photos have no boxes. Pass --already-cropped if they "
                 "are crops; predict and explain also take --boxes FILE."
             )
-        return cls(model, Loader(model.img_size, crop), precision)
+        return cls(model, Loader(model.img_size, crop, scale=model.record.pixel_scale), precision)
 
     @property
     def batch_size(self) -> int:

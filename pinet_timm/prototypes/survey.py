@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pinet_timm.data.photos import Photo
-from pinet_timm.models.geometry import Geometry
+from pinet_timm.geometry import Geometry
 from pinet_timm.prototypes.scan import Scanner
 
 _TWIN_SHARE = 0.8

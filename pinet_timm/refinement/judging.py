@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from pinet_timm import runtime
-from pinet_timm.data.loader import Loader
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
 from pinet_timm.prototypes.scan import Scanner
@@ -29,10 +28,8 @@ class Judge:
 
     @classmethod
     def load(cls, path: str | Path, beside: Scanner) -> "Judge":
-        model, loader = RewardModel.load(path), beside.loader
-        size = model.encoder.img_size
-        loader = loader if size == loader.size else Loader(size, loader.crop)
-        return cls(model, Scanner(model.encoder, loader, beside.precision), {})
+        model = RewardModel.load(path)
+        return cls(model, Scanner(model.encoder, beside.loader.resized(model.encoder.img_size), beside.precision), {})
 
     @classmethod
     @torch.no_grad()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
-from pinet_timm.models.geometry import upsample
+from pinet_timm.geometry import upsample
 from pinet_timm.models.heads import Head
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.highlights import GRID, reward

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
-from pinet_timm.models.geometry import cell_centres, upsample
+from pinet_timm.geometry import cell_centres, upsample
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.prototypes.highlights import GRID, highlight, reward
 from pinet_timm.prototypes.scan import Scanner

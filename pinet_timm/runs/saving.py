@@ -13,8 +13,7 @@ from huggingface_hub.errors import EntryNotFoundError
 from safetensors.torch import save
 
 from pinet_timm import runtime
-from pinet_timm.data.photos import Data
-from pinet_timm.data.splits import SplitRecord
+from pinet_timm.data.split_record import SplitRecord
 from pinet_timm.errors import PinetError
 from pinet_timm.models.builder import CONFIG, WEIGHTS, is_saved, saved_file, saved_record
 from pinet_timm.models.network import PrototypeNet
@@ -28,11 +27,6 @@ from pinet_timm.runs.store import ModelLike, folder_of, load_model, split_record
 from pinet_timm.writer import Folder, writing_folder
 
 logger = logging.getLogger(__name__)
-
-
-def hub_id_of(data: Data) -> str:
-    """The data's Hub id, or nothing for local data, whose name is private."""
-    return data.name if "/" in data.name else ""
 
 
 def write_model(
@@ -53,7 +47,7 @@ def write_model(
         if patches:
             patches.save(model, run.stage)
         if split:
-            split.save(run.stage / SPLIT)
+            (run.stage / SPLIT).write_text(split.to_json(), "utf-8")
         for name, content in (extras or {}).items():
             (run.stage / name).write_bytes(
                 content if isinstance(content, bytes) else json.dumps(content, indent=1).encode()

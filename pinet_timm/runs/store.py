@@ -10,7 +10,7 @@ import timm
 from pinet_timm import runtime
 from pinet_timm.connection import downloading
 from pinet_timm.data.layouts import is_hub_id
-from pinet_timm.data.splits import SplitRecord
+from pinet_timm.data.split_record import SplitRecord
 from pinet_timm.errors import PinetError
 from pinet_timm.models.builder import CONFIG, PREFIX, reading, saved_file
 from pinet_timm.models.network import PrototypeNet
@@ -67,5 +67,4 @@ def split_record(model: PrototypeNet) -> SplitRecord | None:
     folder = folder_of(model)
     if not (folder and (folder / SPLIT).is_file()):
         return None
-    with reading(folder / SPLIT):
-        return SplitRecord.load(folder / SPLIT)
+    return SplitRecord.from_json((folder / SPLIT).read_bytes(), folder / SPLIT)

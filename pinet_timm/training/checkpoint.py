@@ -14,7 +14,7 @@ from pinet_timm.runs.folder import checkpoint_metadata
 from pinet_timm.runtime import portable
 from pinet_timm.writer import keep_aside, writing_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass

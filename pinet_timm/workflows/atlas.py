@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pinet_timm.data.layouts import load_data
-from pinet_timm.data.splits import photos_to_learn_from
+from pinet_timm.data.selection import photos_to_learn_from
 from pinet_timm.pages.atlas import atlas_page
 from pinet_timm.pages.report_files import PAGE, REPORT
 from pinet_timm.prototypes.scan import Scanner

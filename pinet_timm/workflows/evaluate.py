@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from pinet_timm.data.audit import audit
 from pinet_timm.data.augment import NOISE_SIGMA
 from pinet_timm.data.layouts import load_data
 from pinet_timm.data.photos import label_indices
-from pinet_timm.data.splits import photos_to_score
+from pinet_timm.data.selection import photos_to_score
 from pinet_timm.errors import PinetError
 from pinet_timm.evaluation import metrics
 from pinet_timm.evaluation.faithfulness import faithfulness
@@ -48,13 +47,10 @@ def evaluate(
     if not sigmas or not all(0 <= sigma < 100 for sigma in sigmas):
         raise PinetError("sigmas must be one or more numbers from 0 up.")
     members = load_members(model, others)
-    photos = photos_to_score(load_data(data), [split_record(member) for member in members], unseen)
+    data = load_data(data)
+    scanners = [Scanner.for_data(member, data.photos, precision, already_cropped) for member in members]
+    photos = photos_to_score(data, list(map(split_record, members)), unseen, scanners[0].loader, skip_unreadable)
     label_indices(photos, members[0].label_names)
-    scanners = [Scanner.for_data(member, photos, precision, already_cropped) for member in members]
-    readable, complaint = audit(photos, scanners[0].loader, skip_unreadable)
-    if complaint or not readable:
-        raise PinetError(complaint or "None of the test photos can be read.")
-    photos = list(readable)
 
     levels = list(dict.fromkeys(map(float, sigmas)))
     views: list[View] = ["clean", *levels, *(() if quick else UNSEEN)]

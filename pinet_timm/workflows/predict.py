@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from pinet_timm import runtime
-from pinet_timm.data.decoding import decode
 from pinet_timm.data.inputs import Images, OnError, gather_photos, readable_batches
 from pinet_timm.data.photos import Photo
 from pinet_timm.progress import progress
@@ -59,7 +58,7 @@ def predict(
     names = members[0].label_names
 
     def load(photo: Photo) -> list[Tensor]:
-        return [decode(photo, one.loader.crop, max(one.loader.size)).pixels(one.loader.size) for one in scanners]
+        return [one.loader.view(photo).pixels(one.loader.size) for one in scanners]
 
     predictions: list[Prediction] = []
     doubtful: list[tuple[int, list[Tensor]]] = []  # kept until they fill a batch, which runs faster than a few

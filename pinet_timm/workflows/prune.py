@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from pinet_timm.data.layouts import load_data
-from pinet_timm.data.splits import photos_to_learn_from, photos_to_report_on
+from pinet_timm.data.selection import photos_to_learn_from, photos_to_report_on
 from pinet_timm.errors import PinetError
 from pinet_timm.evaluation.metrics import percent
 from pinet_timm.prototypes.familiarity import calibrate
@@ -55,7 +55,10 @@ def prune(
         calibrate(Scanner(pruned, scanner.loader), held_out)
 
         report: dict[str, Any] = {"prototypes_before": len(factors), "prototypes_after": len(kept)}
-        for prefix, photos in (("held_out_accuracy", held_out), ("accuracy", photos_to_report_on(data, split))):
+        for prefix, photos in (
+            ("held_out_accuracy", held_out),
+            ("accuracy", photos_to_report_on(data, split, scanner.loader)),
+        ):
             if photos:
                 scores, labels = scanner.exact().scores(photos, "Scoring"), scanner.labels(photos)
                 report[f"{prefix}_before"] = percent(original.head(scores).argmax(1).cpu() == labels)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pinet_timm.data.layouts import load_data
-from pinet_timm.data.splits import photos_to_learn_from
+from pinet_timm.data.selection import photos_to_learn_from
 from pinet_timm.errors import PinetError
 from pinet_timm.pages.rating import RatingQueue, serve
 from pinet_timm.prototypes.scan import Scanner

@@ -10,7 +10,7 @@ import torch
 
 from pinet_timm import runtime
 from pinet_timm.data.layouts import load_data
-from pinet_timm.data.splits import photos_to_learn_from, photos_to_report_on
+from pinet_timm.data.selection import photos_to_learn_from, photos_to_report_on
 from pinet_timm.errors import PinetError
 from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_of
 from pinet_timm.models.network import PrototypeNet
@@ -78,7 +78,7 @@ def refine(
         approval = judge.approval(train)
         banks, actions = repair(frozen, train, approval, seed)
 
-        tests = photos_to_report_on(data, split)
+        tests = photos_to_report_on(data, split, scanner.loader)
         shown, kind = (tests, "test") if tests else (held_out, "held-out") if held_out else (train, "training")
         stages = StageReport(shown, judge.approval(shown))
         stages.measure("Before", frozen.exact())
@@ -103,7 +103,7 @@ def refine(
         how = f"{about['ratings']} ratings, {about['simulated']} of them simulated" if about else "a saved reward model"
         model.record = model.record.with_event(f"refined with {'R3' if retrain else 'R2'} from {how}")
         calibrate(scanner, held_out)
-        split = split and split.also_seen({photo.digest for photo in train + held_out})
+        split = split and split.also_seen(train + held_out, scanner.loader)
         page = stages.page(scanner, report, actions).encode()
         extras = {REWARD: judge.model.to_bytes(), REPORT: page, REPORT_DATA: report}
         write_model(model, run, source_patches(scanner, train, origins), split, extras)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pinet_timm.data.annotations import object_in_frame
 from pinet_timm.data.layouts import load_data
-from pinet_timm.data.splits import photos_to_learn_from
+from pinet_timm.data.selection import photos_to_learn_from
 from pinet_timm.errors import PinetError
 from pinet_timm.evaluation.metrics import FRAME, activation_precision
 from pinet_timm.prototypes.scan import Scanner

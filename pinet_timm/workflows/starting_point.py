@@ -9,6 +9,7 @@ import timm
 import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
 
+from pinet_timm.data.split_record import SplitRecord
 from pinet_timm.errors import PinetError, listing
 from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_name_for, recipe_of
 from pinet_timm.models.builder import PREFIX
@@ -37,7 +38,7 @@ class StartingPoint:
         self.name = name if trained else _registry_name(name)
         self.key = fingerprint(trained) if trained else self.name
         self.record = trained.record if trained else Record()
-        self.split = store.split_record(trained) if trained else None
+        self.split = (store.split_record(trained) or SplitRecord(complete=False)) if trained else None
         self.folder = store.folder_of(trained) if trained else None
         self.history = [*self.record.history, "fine-tuned from a trained prototype model"] if trained else []
 

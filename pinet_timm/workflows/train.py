@@ -1,7 +1,5 @@
 """From data and a model name to a saved model folder."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,8 +16,7 @@ from pinet_timm.data.layouts import load_data
 from pinet_timm.data.loader import CACHE_MB, Loader
 from pinet_timm.data.splits import Splits, make_splits
 from pinet_timm.errors import PinetError, listing
-from pinet_timm.methods.recipe import Recipe, get_recipe
-from pinet_timm.models.builder import CONFIG, reading
+from pinet_timm.methods.recipe import Recipe
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.models.record import Record
 from pinet_timm.prototypes.anchors import peak_places
@@ -28,10 +25,11 @@ from pinet_timm.prototypes.projection import source_patches
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.runs import store
 from pinet_timm.runs.folder import CHECKPOINT, LOG, TRACKER_FOLDER, writing_run
-from pinet_timm.runs.saving import hub_id_of, write_model
-from pinet_timm.training.checkpoint import Checkpoint, require_same
+from pinet_timm.runs.saving import write_model
+from pinet_timm.training.checkpoint import Checkpoint
 from pinet_timm.training.loop import Loop
 from pinet_timm.training.processes import accelerator_for
+from pinet_timm.training.resuming import as_begun, format_1_identity, stage_reached
 from pinet_timm.workflows.starting_point import StartingPoint
 
 logger = logging.getLogger(__name__)
@@ -80,6 +78,8 @@ def train(
     with writing_run(output, overwrite or resume, start.folder, "--resume to go on with it, --overwrite") as run:
         data = load_data(data)
         recipe_name, recipe = start.recipe(recipe, settings, data.classes)
+        if old_run := format_1_identity(output) if resume and not overwrite else {}:
+            recipe = as_begun(recipe, settings, old_run)
         boxed = all(photo.box for photo in data.photos)
         if crop == "box" and not boxed:
             raise PinetError(
@@ -90,8 +90,9 @@ def train(
         torch.manual_seed(seed)
         net = runtime.place(start.create(data.classes, recipe, img_size, pretrained))
         precision = runtime.resolve_precision(precision, net.device)
-        scanner = Scanner(net, Loader(net.img_size, crop == "box", cache_mb), precision)
-        splits = make_splits(data, scanner.loader, seed, start.split, skip_unreadable)
+        scanner = Scanner(net, Loader(net.img_size, crop == "box", cache_mb, start.record.pixel_scale), precision)
+        version = 1 if old_run else 2
+        splits = make_splits(data, scanner.loader, seed, start.split, skip_unreadable, version)
         counts = {name: len(getattr(splits, name)) for name in ("train", "val", "test")}
         logger.info(
             "%d classes: %d photos to train on, %d to calibrate, %d to test.", net.num_classes, *counts.values()
@@ -99,10 +100,16 @@ def train(
 
         accelerator = accelerator_for(precision, log_with=log_with, project_dir=output / TRACKER_FOLDER)
         how = {"seed": seed, "precision": precision, "accumulate": accumulate, "processes": accelerator.num_processes}
-        identity = {"data": _data_key(splits), "model": start.key, "pretrained": pretrained, "crop": crop}
+        identity = {
+            "data": splits.key,
+            "split_format": version,
+            "model": start.key,
+            "pretrained": pretrained,
+            "crop": crop,
+        }
         identity |= {"img_size": list(net.img_size), **how, **asdict(recipe)}
         checkpoint = Checkpoint(output / CHECKPOINT, identity)
-        stage = _stage_reached(output, checkpoint, overwrite) if resume else "new"
+        stage = stage_reached(output, checkpoint, overwrite) if resume else "new"
         if stage == "finished":
             logger.info("%s is already finished.", output)
             return store.load_model(output)
@@ -114,9 +121,10 @@ def train(
             loop.state.anchors = _begin(scanner, splits, recipe, seed, start.keeps_head(data.classes))
         with _tracking(accelerator, asdict(recipe)):
             state = loop.run()
-        name = data_name or hub_id_of(data)
+        name = data_name or data.hub_id
         net.record = Record(
             crop=crop,
+            pixel_scale=scanner.loader.scale,
             base_model=net.record.base_model,
             data=({"name": name} if name else {}) | counts,
             training={"recipe": recipe_name, **how, "settings": asdict(recipe)},
@@ -129,24 +137,6 @@ def train(
             patches = source_patches(scanner, splits.train, state.origins)
         write_model(net, run, patches, splits.record, {LOG: {"identity": identity, "epochs": state.log}})
     return net
-
-
-def _stage_reached(output: Path, checkpoint: Checkpoint, overwrite: bool) -> str:
-    """Whether this run is "stopped", "finished" or "new" in `output`. Another run there is refused, or overwritten."""
-    try:
-        if checkpoint.path.exists():
-            checkpoint.check()
-            return "stopped"
-        if (output / CONFIG).exists():
-            if not (output / LOG).exists():
-                raise PinetError(f"{output} holds a model that `pinet train` did not make. Use --overwrite.")
-            with reading(output / LOG, "Restore it, or train again with --overwrite."):
-                require_same({**json.loads((output / LOG).read_bytes())["identity"]}, checkpoint.identity)
-            return "finished"
-    except PinetError:
-        if not overwrite:
-            raise
-    return "new"
 
 
 @contextmanager
@@ -164,26 +154,3 @@ def _begin(scanner: Scanner, splits: Splits, recipe: Recipe, seed: int, keeps_he
     if keeps_head:
         return peak_places(scanner, splits.train) if recipe.anchor else None
     return recipe.method().start(scanner, splits.train, seed)
-
-
-def _data_key(splits: Splits) -> str:
-    content = [[(photo.digest, photo.label, photo.box) for photo in photos] for photos in (splits.train, splits.val)]
-    return hashlib.sha256(repr(content).encode()).hexdigest()[:32]
-
-
-def start_from_landmarks(model: PrototypeNet, data: Any, recipe: str | Recipe = "default", seed: int = 0) -> Tensor:
-    """For a loop of your own: fit a new model's features and prototypes to the training photos of `data`.
-
-    The model takes the data's class names, in the order of `load_data(data).classes`. Returns anchors for
-    `Objective`, (photos, prototypes a class, 2), in the order of `load_data(data).split("train", None)`.
-    """
-    data = load_data(data)
-    if model.num_classes != len(data.classes):
-        raise PinetError(f"The model has {model.num_classes} classes and the data {len(data.classes)}.")
-    settings = get_recipe(recipe, head=model.head_kind, neck=model.neck_kind, landmarks=True)
-    model.pretrained_cfg["label_names"] = data.classes
-    model.record = model.record.unmeasured()
-    photos = data.split("train", None)
-    anchors = settings.method().start(Scanner.for_data(model, photos), photos, seed)
-    assert anchors is not None
-    return anchors

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
+from pinet_timm.geometry import cell_centres
 from pinet_timm.methods.pinet import PINetRecipe
-from pinet_timm.models.geometry import cell_centres
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.anchors import places_of_peaks
 from pinet_timm.prototypes.scan import Scanner, as_patches
