@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from dataclasses import asdict, dataclass, field, fields, replace
 from types import UnionType
-from typing import Any, NoReturn, get_origin
+from typing import Any, NoReturn, get_args, get_origin
 
 import torch
 
@@ -78,7 +78,8 @@ class Record:
             )
         record = cls(**{"pixel_scale": None} | section)
         for one in fields(cls):
-            kind: Any = one.type if isinstance(one.type, UnionType) else get_origin(one.type) or one.type
+            allowed: Any = get_args(one.type) if isinstance(one.type, UnionType) else [one.type]
+            kind = tuple(get_origin(option) or option for option in allowed)
             value = getattr(record, one.name)
             if not isinstance(float(value) if type(value) is int and isinstance(0.0, kind) else value, kind):
                 raise TypeError(f"{one.name} cannot be {value!r}")
