@@ -52,6 +52,14 @@ class Geometry:
         """(..., 4): x0, y0, x1, y1 of the box at each of `peaks` (..., 2), within the frame."""
         return torch.cat([peaks - self.reach, peaks + self.reach], -1).clamp(0, self.frame)
 
+    def box_masks(self, boxes: Tensor) -> Tensor:
+        """(n, 1, input height, input width), true within each of `boxes` (n, 4)."""
+        across, down = (
+            torch.arange(side, device=boxes.device) * self.frame // side for side in reversed(self.input_size)
+        )
+        x0, y0, x1, y1 = boxes[:, :, None, None, None].unbind(1)
+        return ((across >= x0) & (across < x1)) & ((down[:, None] >= y0) & (down[:, None] < y1))
+
     def stays_put(self, peaks: Tensor, others: Tensor) -> Tensor:
         return (peaks - others).float().norm(dim=-1) < self.stays_within
 

@@ -1,14 +1,19 @@
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from helpers import outside_data
+from PIL import Image
 from safetensors import safe_open
 
 import pinet_timm
 from pinet_timm.data.annotations import parts_in_frame
+from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation import metrics
+from pinet_timm.evaluation.locality import locality
 from pinet_timm.geometry import METRIC_GEOMETRY
+from pinet_timm.prototypes.scan import Scanner
 
 peaks = METRIC_GEOMETRY.peaks
 
@@ -72,3 +77,30 @@ def test_the_guards_see_through_copies():
     assert (metrics.distinct(spread, everywhere), metrics.distinctiveness(spread, scores, everywhere)) == (5, 100)
     assert metrics.distinct(spread, ~everywhere) == 0
     assert float(metrics.box_overlap(torch.tensor([[100, 100], [136, 100]]))[0, 1]) == pytest.approx(1 / 3)
+
+
+def test_on_target_weighs_positive_contributions_and_allows_eight_pixels():
+    mask, maps = torch.zeros(224, 224, dtype=bool), torch.zeros(4, 224, 224)
+    mask[100, 50] = True
+    for index, (y, x) in enumerate([(108, 42), (100, 59), (100, 50), (0, 0)]):
+        maps[index, y, x] = 1
+    target = metrics.grown(mask)
+    assert int(target.sum()) == 17 * 17
+    assert metrics.on_target(maps, torch.tensor([3.0, 1, -5, 2]), target) == pytest.approx(0.5)
+    assert metrics.on_target(maps, -torch.ones(4), target) == 0
+
+
+@pytest.mark.parametrize(("mixed", "inside"), [(0.0, 100), (1.0, 100 * 72**2 / 224**2)])
+def test_inside_and_outside_tell_local_features_from_global_ones(mixed, inside, tmp_path):
+    """Each class is one flat colour, and a cell is either its own pixels or the mean of the photo."""
+    photos = []
+    for label, colour in enumerate(["red", "blue"]):
+        Image.new("RGB", (224, 224), colour).save(tmp_path / f"{label}.png")
+        photos.append(Photo(colour, tmp_path / f"{label}.png", str(label)))
+    model = timm.create_model("pinet_test_resnet", num_classes=2, img_size=224, prototypes_per_class=1, prototype_dim=3)
+    model.head.prototypes.weight.data = torch.tensor([[1.0, 0, 0], [0, 0, 1]])
+    scanner, middle = Scanner.for_data(model, photos), torch.zeros(14, 14)
+    middle[7, 7] = 1
+    scanner.encode = lambda x: torch.lerp(F.avg_pool2d(x, 16), x.mean((2, 3), keepdim=True), mixed) + middle
+    expected = {"inside": inside, "outside": 100 - inside, "box_area": 100 * 72**2 / 224**2}
+    assert locality(scanner, photos, 0) == pytest.approx(expected, abs=0.01)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -29,3 +30,12 @@ def object_in_frame(photo: Photo, region: Region, frame: int) -> Tensor | None:
     x, y = (region[axis] + centres * (region[axis + 2] - region[axis]) for axis in (0, 1))
     x0, y0, x1, y1 = photo.box
     return ((y >= y0) & (y <= y1))[:, None] & (x >= x0) & (x <= x1)
+
+
+def target_in_frame(photo: Photo, region: Region, frame: int) -> Tensor | None:
+    """As `object_in_frame`, but true wherever the mask touches a pixel, so that a thin crack is kept whole."""
+    if photo.mask is None:
+        return object_in_frame(photo, region, frame)
+    with Image.open(photo.mask) as image:
+        mask = torch.from_numpy(np.array(image.convert("L").crop(region)))
+    return F.adaptive_max_pool2d((mask > mask.max() / 2)[None].float(), frame)[0] > 0

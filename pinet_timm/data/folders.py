@@ -47,6 +47,10 @@ def read_folder(root: Path, group_by: str | None) -> list[Photo]:
         return _from_table(table, None, root, files, group_by)
 
     paths = {name: name.relative_to(top).parts for name in files}
+    masks = {}
+    if any(split_named(parts[0]) and len(parts) > 2 for parts in paths.values()):
+        masks = {_without_suffix(parts[1:]): files[name] for name, parts in paths.items() if parts[0] == "masks"}
+        paths = {name: parts for name, parts in paths.items() if parts[0] != "masks"}
     splits = _split_folders(list(paths.values()), base)
     photos, loose = [], []
     tables = {folder: table for folder in splits if (table := _label_table(base / folder))}
@@ -62,12 +66,17 @@ def read_folder(root: Path, group_by: str | None) -> list[Photo]:
             loose.append(name)
             continue
         group = inner[1] if group_by and len(inner) > 2 else None
-        photos.append(Photo(str(name), files[name], inner[0], splits.get(parts[0]), group=group))
+        mask = masks.get(_without_suffix(inner))
+        photos.append(Photo(str(name), files[name], inner[0], splits.get(parts[0]), mask=mask, group=group))
     if loose and photos:
         logger.warning("Left out %d photos that are in no class folder: %s", len(loose), listing(loose, 3))
     if group_by and not any(photo.group for photo in photos):
         raise PinetError("--group-by folder needs folders inside the class folders, such as CLASS/SITE/photo.jpg.")
     return photos
+
+
+def _without_suffix(parts: tuple[str, ...]) -> PurePosixPath:
+    return PurePosixPath(*parts).with_suffix("")
 
 
 def _inside_wrappers(names: list[PurePosixPath]) -> PurePosixPath:

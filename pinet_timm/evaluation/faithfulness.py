@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pinet_timm import runtime
@@ -49,16 +48,11 @@ def _trial(scanner: Scanner, photos: Sequence[Photo], x: Tensor, seed: int) -> T
     shown = METRIC_GEOMETRY.boxes(points)
     size = shown[:, 2:] - shown[:, :2]
     corner = (draws[:, 1:] * (FRAME + 1 - size)).long()
-    inside, other = _inside(shown, x), _inside(torch.cat([corner, corner + size], 1), x)
+    inside, other = (
+        scanner.model.geometry.box_masks(one).to(x.device) for one in (shown, torch.cat([corner, corner + size], 1))
+    )
     # Zero is the mean colour, after normalisation.
     blanked, elsewhere = (maps_of(x.masked_fill(box, 0)).amax((1, 2)) for box in (inside, other))
     after = METRIC_GEOMETRY.peaks(maps_of(torch.where(inside, x, with_noise(x, photos, _OUTSIDE_SIGMA, seed))))
     moved = (after - points).float().norm(dim=1)
     return torch.stack([maps.amax((1, 2)), blanked, elsewhere, moved, METRIC_GEOMETRY.stays_put(points, after)], 1)
-
-
-def _inside(corners: Tensor, x: Tensor) -> Tensor:
-    """(batch, 1, h, w), true within each box of the frame."""
-    line = torch.arange(FRAME)
-    across, down = ((line >= corners[:, axis, None]) & (line < corners[:, axis + 2, None]) for axis in (0, 1))
-    return F.interpolate((down[:, None, :, None] & across[:, None, None]).float(), x.shape[2:]).bool().to(x.device)

@@ -12,6 +12,7 @@ from pinet_timm.geometry import METRIC_GEOMETRY, upsample
 
 FRAME = METRIC_GEOMETRY.frame
 _GRID, _STRONGEST = 7, 5
+_TARGET_MARGIN = 8  # pixels of the frame
 
 
 def percent(values: Tensor) -> float:
@@ -82,6 +83,21 @@ def activation_precision(maps: Tensor, mask: Tensor) -> Tensor:
     """(n,), from 0 to 1: the share of each hot region's mass that lies on `mask` (FRAME, FRAME)."""
     values, places = hot_region(maps)
     return (values * mask.flatten()[places]).sum(1) / values.sum(1).clamp(min=1e-12)
+
+
+def grown(mask: Tensor) -> Tensor:
+    """`mask` (FRAME, FRAME) with a margin, within which a peak still counts as on target."""
+    side = 2 * _TARGET_MARGIN + 1
+    rows = F.max_pool2d(mask[None].float(), (1, side), 1, (0, _TARGET_MARGIN))
+    return F.max_pool2d(rows, (side, 1), 1, (_TARGET_MARGIN, 0))[0] > 0
+
+
+def on_target(maps: Tensor, contributions: Tensor, target: Tensor) -> float:
+    """From 0 to 1: the share of the positive `contributions` (n,) whose map (n, h, w) peaks on `target`."""
+    if not (positive := contributions > 0).any():
+        return 0.0
+    x, y = METRIC_GEOMETRY.peaks(maps[positive]).cpu().unbind(1)
+    return float(F.normalize(contributions[positive].cpu(), p=1, dim=0)[target[y, x]].sum())
 
 
 def accuracy_by_class(predicted: Tensor, labels: Tensor, names: list[str]) -> dict[str, float]:

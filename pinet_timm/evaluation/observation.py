@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pinet_timm import runtime
-from pinet_timm.data.annotations import object_in_frame, parts_in_frame
+from pinet_timm.data.annotations import object_in_frame, parts_in_frame, target_in_frame
 from pinet_timm.data.augment import with_noise
 from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation import metrics
@@ -28,6 +28,7 @@ class Observed:
         logits, points: for each view, (photos, classes) and (photos, slots, 2).
         maps: (photos, slots, h, w), the clean similarity maps.
         on_object: (photos, slots, 2), activation precision and whether the peak is on the object; NaN with no mask.
+        on_target: (photos, 2), the share of the true class's evidence that is on the mask, and that by chance.
         parts: (photos, parts, 3), if every photo has them.
     """
 
@@ -37,10 +38,11 @@ class Observed:
     points: dict[View, Tensor]
     maps: Tensor
     on_object: Tensor
+    on_target: Tensor
     parts: Tensor | None
 
 
-def _named(figures: dict[str, float]) -> dict[tuple[str, View], float]:
+def of_clean_view(figures: dict[str, float]) -> dict[tuple[str, View], float]:
     return {(name, "clean"): value for name, value in figures.items()}
 
 
@@ -62,12 +64,15 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
             maps = model.compare(z)
             own = maps[torch.arange(len(group))[:, None], slots].cpu()
             points = METRIC_GEOMETRY.peaks(own)
-            found["logits", view].append(model.head(model.head.scores(maps)))
+            scores = model.head.scores(maps)
+            found["logits", view].append(model.head(scores))
             found["points", view].append(points)
             if view == "clean":
                 found["maps"].append(own)
-                for photo, own_maps, own_points in zip(group, own, points):
+                contributions = scores * model.head.class_weights(scanner.labels(group))
+                for photo, own_maps, own_points, *evidence in zip(group, own, points, maps, contributions):
                     region = scanner.loader.region(photo)
+                    found["on_target"].append(_on_target(target_in_frame(photo, region, metrics.FRAME), *evidence))
                     found["on_object"].append(
                         _on_object(own_maps, own_points, object_in_frame(photo, region, metrics.FRAME))
                     )
@@ -81,14 +86,22 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
         points={view: runtime.joined(found["points", view]) for view in views},
         maps=runtime.joined(found["maps"]),
         on_object=runtime.joined(found["on_object"]),
+        on_target=runtime.joined(found["on_target"]),
         parts=runtime.joined(found["parts"]) if has_parts else None,
     )
 
 
 def _on_object(maps: Tensor, points: Tensor, mask: Tensor | None) -> Tensor:
-    if mask is None:
+    if mask is None or not mask.any():
         return torch.full((1, len(maps), 2), torch.nan)
     return torch.stack([metrics.activation_precision(maps, mask), mask[points[:, 1], points[:, 0]]], 1)[None]
+
+
+def _on_target(mask: Tensor | None, maps: Tensor, contributions: Tensor) -> Tensor:
+    if mask is None or not mask.any():
+        return torch.full((1, 2), torch.nan)
+    target = metrics.grown(mask)
+    return torch.tensor([[metrics.on_target(maps, contributions, target), float(target.float().mean())]])
 
 
 def explanation_figures(seen: Observed) -> dict[tuple[str, View], float]:
@@ -104,7 +117,7 @@ def explanation_figures(seen: Observed) -> dict[tuple[str, View], float]:
         for view in changes:
             table["stability", view] = metrics.stability(hits["clean"], hits[view], labels, present)
         on_part = hits["clean"].any(2)
-        table |= _named(
+        table |= of_clean_view(
             {"on_part": metrics.percent(on_part[present]), "distinct": metrics.distinct(clean, on_part & present)}
         )
     for view in changes:
@@ -112,9 +125,12 @@ def explanation_figures(seen: Observed) -> dict[tuple[str, View], float]:
         table["peak_stability", view] = metrics.mean_over_prototypes(stayed, labels, present)
     if (spread := metrics.distinctiveness(clean, seen.maps.amax((2, 3)), present)) is not None:
         table["distinctiveness", "clean"] = spread
+    counted = seen.on_target[(seen.logits["clean"].argmax(1) == labels) & ~seen.on_target[:, 0].isnan()]
+    if len(counted):
+        table |= of_clean_view(dict(zip(("on_target", "on_target_chance"), map(metrics.percent, counted.T))))
     masked = seen.on_object[present & ~seen.on_object[..., 0].isnan()]
     if len(masked):
-        table |= _named(
+        table |= of_clean_view(
             {"activation_precision": metrics.percent(masked[:, 0]), "on_object": metrics.percent(masked[:, 1])}
         )
     return table

@@ -1,5 +1,6 @@
 """A prediction and everything that it is made of."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -28,6 +29,8 @@ class Evidence:
 
     Attributes:
         of_class: the class that the prototype belongs to; if it has several, the one being argued for, or its first.
+        classes: every class that it belongs to.
+        similarity: how far its best match in the photo exceeds `usual`, the level that other classes reach.
         box, peak: in the upright original's pixels.
         stability: the share of the noisy copies in which the peak stays put.
     """
@@ -40,6 +43,8 @@ class Evidence:
     box: list[int]
     peak: list[float]
     stability: float
+    usual: float
+    classes: list[str]
 
 
 @dataclass
@@ -126,7 +131,15 @@ def _explanation(
     corners = geometry.in_original(geometry.boxes(points).view(-1, 2, 2), view.region)
     corners = corners.clamp(min=0).minimum(torch.tensor(view.size)).round().long().flatten(1)
     centres = geometry.in_original(points + 0.5, view.region)
-    places = dict(zip(used.tolist(), zip(corners.tolist(), centres.tolist(), steady)))
+
+    usual, users = model.head.usual_levels().tolist(), defaultdict(list)
+    for name, own in zip(names, model.head.members):
+        for index in own:
+            users[index].append(name)
+    places = {
+        index: (box, peak, stability, usual[index], users[index])
+        for index, box, peak, stability in zip(used.tolist(), corners.tolist(), centres.tolist(), steady)
+    }
 
     def case(label: int, row: list[float]) -> Case:
         owners = classes | dict.fromkeys(model.head.members[label], label)

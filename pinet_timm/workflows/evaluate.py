@@ -12,7 +12,8 @@ from pinet_timm.data.selection import photos_to_score
 from pinet_timm.errors import PinetError
 from pinet_timm.evaluation import metrics
 from pinet_timm.evaluation.faithfulness import faithfulness
-from pinet_timm.evaluation.observation import View, _named, explanation_figures, observe
+from pinet_timm.evaluation.locality import locality
+from pinet_timm.evaluation.observation import View, explanation_figures, observe, of_clean_view
 from pinet_timm.evaluation.perturbations import UNSEEN
 from pinet_timm.models.record import Figures
 from pinet_timm.prototypes.scan import Scanner
@@ -61,7 +62,12 @@ def evaluate(
         try:
             observed.append(observe(scanner, photos, views, seed))
             figures.append(
-                explanation_figures(observed[-1]) | ({} if quick else _named(faithfulness(scanner, photos, seed)))
+                explanation_figures(observed[-1])
+                | (
+                    {}
+                    if quick
+                    else of_clean_view(faithfulness(scanner, photos, seed) | locality(scanner, photos, seed))
+                )
             )
         finally:
             scanner.model.uses_uncertain = before

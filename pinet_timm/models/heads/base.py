@@ -109,7 +109,11 @@ class Head(nn.Module):
 
     def scores(self, maps: Tensor) -> Tensor:
         """(batch, prototypes), from every prototype's similarity map."""
-        return peak_heights(maps)
+        return peak_heights(maps) - self.usual_levels()
+
+    def usual_levels(self) -> Tensor:
+        """(prototypes,): what `scores` subtracts from each peak, as the level that photos of other classes reach."""
+        return torch.zeros_like(self.prototypes.weight[:, 0])
 
     def class_match(self, scores: Tensor) -> Tensor:
         """(batch, classes): the mean score of each class's own prototypes."""
