@@ -61,7 +61,7 @@ SAVED = ROOT / "tests/saved/1"
 
 @pytest.mark.parametrize(
     ("encoding", "name", "shown"),
-    [("cp1252", "é猫.png", b"\xe9\\u732b.png"), ("utf-8", os.fsdecode(b"ros\xe9.png"), b"ros\xe9.png")],
+    [("cp1252", "é猫.png", b"\xe9\\u732b.png"), ("utf-8", os.fsdecode(b"ros\xe9.png"), b"ros\\xe9.png")],
     ids=["windows", "latin-1 name"],
 )
 def test_any_name_can_be_printed_and_still_identifies_its_file(encoding, name, shown, tmp_path):
