@@ -5,6 +5,10 @@
 
 A recipe may carry changes, as in `paper,guidance=false,schedule=cosine`.
 The recipe `linear` is a plain fine-tuned classifier.
+
+`--paper` runs every cell of the PINet paper's Tables 1 to 4:
+
+    python -m benchmarks.grid CUB_200_2011 stanford_cars --crop box --output runs/paper --paper
 """
 
 import argparse
@@ -20,7 +24,7 @@ import torch
 
 import pinet_timm
 from benchmarks.linear import linear_accuracy
-from benchmarks.tables import tables
+from benchmarks.tables import CNNS, METHODS, UNGUIDED, VITS, tables
 from pinet_timm import runtime
 from pinet_timm.data.photos import Data
 from pinet_timm.methods.recipe import Recipe
@@ -37,6 +41,24 @@ def thinned(data: Data, counts: Sequence[int]) -> Data:
     for name, count in zip(data.classes, itertools.cycle(counts)):
         kept += data.only([name]).split("train", None)[:count]
     return Data(data.name, kept, data.classes)
+
+
+def paper_cells(backbones: Sequence[str], has_parts: bool) -> list[tuple[str, str]]:
+    """The backbone and recipe of each run behind the paper's tables. Data without part labels gives Table 2 alone."""
+    cells = []
+    for backbone in backbones:
+        if not backbone.startswith("vit"):
+            cells += [(backbone, recipe) for recipe in METHODS]
+            cells += [(backbone, f"paper,{UNGUIDED}")] if has_parts else []
+        elif has_parts:
+            cells.append((backbone, "paper"))
+    return cells
+
+
+def with_changes(recipe: str, changes: Sequence[str]) -> str:
+    """The recipe's own changes come last, so that they win, and so that an ablation's name extends its recipe's."""
+    name, *own = recipe.split(",")
+    return recipe if name == "linear" else ",".join([name, *changes, *own])
 
 
 def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: bool) -> None:
@@ -70,12 +92,42 @@ def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: 
         file.write_text(json.dumps(result, indent=1))
 
 
+def run_all(data: Data, args: argparse.Namespace) -> None:
+    name = data.name
+    if args.classes:
+        data = data.only(data.classes[args.classes[0] - 1 : args.classes[1]])
+        name += "_{}-{}".format(*args.classes)
+    if args.photos:
+        data = thinned(data, args.photos)
+        name += "_photos-" + "-".join(map(str, args.photos))
+    has_parts = any(photo.parts for photo in data.photos)
+    if args.paper:
+        cells = paper_cells(args.backbones or CNNS + VITS, has_parts)
+    else:
+        cells = list(itertools.product(args.backbones or ["resnet34.tv_in1k"], args.recipes))
+    for (backbone, given), seed in itertools.product(cells, args.seeds):
+        recipe = with_changes(given, args.set)
+        cell = {
+            "data": name,
+            "crop": args.crop,
+            "backbone": backbone,
+            "recipe": recipe,
+            "epochs": args.epochs,
+            "seed": seed,
+        }
+        folder = args.output / f"{name}_{args.crop}" / backbone / f"{recipe}_e{args.epochs or ''}_s{seed}"
+        run(data, cell, folder, args.quick, args.uncertain or (args.paper and has_parts and backbone not in VITS))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", help="a CUB or Cars folder, or any other data set")
+    parser.add_argument("data", nargs="+", help="CUB or Cars folders, or any other data sets")
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--recipes", nargs="+", default=["default"])
-    parser.add_argument("--backbones", nargs="+", default=["resnet34.tv_in1k"])
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--recipes", nargs="+", default=["default"])
+    which.add_argument("--paper", action="store_true", help="the recipes and backbones of the paper's Tables 1 to 4")
+    parser.add_argument("--backbones", nargs="+", help="default: resnet34.tv_in1k, or with --paper its eight")
+    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="changes to every recipe")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--epochs", type=int, help="in place of each recipe's own")
     parser.add_argument("--crop", choices=["box", "none"], default="none")
@@ -86,25 +138,8 @@ def main() -> None:
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
 
-    data = pinet_timm.load_data(args.data)
-    name = data.name
-    if args.classes:
-        data = data.only(data.classes[args.classes[0] - 1 : args.classes[1]])
-        name += "_{}-{}".format(*args.classes)
-    if args.photos:
-        data = thinned(data, args.photos)
-        name += "_photos-" + "-".join(map(str, args.photos))
-    for backbone, recipe, seed in itertools.product(args.backbones, args.recipes, args.seeds):
-        cell = {
-            "data": name,
-            "crop": args.crop,
-            "backbone": backbone,
-            "recipe": recipe,
-            "epochs": args.epochs,
-            "seed": seed,
-        }
-        folder = args.output / f"{name}_{args.crop}" / backbone / f"{recipe}_e{args.epochs or ''}_s{seed}"
-        run(data, cell, folder, args.quick, args.uncertain)
+    for source in args.data:
+        run_all(pinet_timm.load_data(source), args)
     if runtime.processes().is_main_process:
         text = tables([json.loads(file.read_text()) for file in sorted(args.output.glob("*/*/*.json"))])
         (args.output / "tables.md").write_text(text)

@@ -1,5 +1,6 @@
 """Markdown tables from the grid's results, in the shapes of the PINet paper's Tables 1 to 4."""
 
+import re
 from collections import defaultdict
 from statistics import fmean, stdev
 from typing import Any
@@ -29,6 +30,18 @@ _PAIRS = {
 }
 _THREE = ("accuracy", "consistency", "stability")
 
+# The paper's columns and rows, in its order. Its PINet is the recipe `paper`.
+METHODS = ("protopnet", "tesnet", "protopshare", "protopool", "evalprotopnet", "st_protopnet", "paper")
+CNNS = tuple(f"{name}.tv_in1k" for name in ("vgg16", "vgg19", "resnet34", "resnet152", "densenet121", "densenet161"))
+VITS = tuple(f"vit_{size}_patch16_224.augreg_in21k_ft_in1k" for size in ("tiny", "small"))
+UNGUIDED = "guidance=false"
+
+
+def _place(name: str, order: tuple[str, ...]) -> int:
+    """Where a backbone or recipe comes in `order`, whatever its tag or changes. Any other comes last."""
+    stems = [re.split("[., ]", one)[0] for one in (*order, name)]
+    return stems.index(stems[-1])
+
 
 def cell(runs: Runs, *names: str, section: str = "scores") -> str:
     """The mean over seeds, with the standard deviation if there are several."""
@@ -51,7 +64,11 @@ def _section(results: Runs) -> str:
     grid: dict[tuple[str, str], Runs] = defaultdict(list)
     for run in results:
         grid[run["backbone"], run["recipe"] + (f" ({run['epochs']} epochs)" if run["epochs"] else "")].append(run)
+    grid = dict(sorted(grid.items(), key=lambda item: (_place(item[0][0], CNNS + VITS), _place(item[0][1], METHODS))))
     backbones, recipes = (list(dict.fromkeys(names)) for names in zip(*grid))
+    recipes.sort(key=lambda recipe: _place(recipe, METHODS))
+    # Transformers have Table 4, unless they are all that there is.
+    backbones = [name for name in backbones if not name.startswith("vit")] or backbones
     # An ablation is a recipe of the grid with further changes.
     plain = [recipe for recipe in recipes if not any(recipe.startswith(other.split()[0] + ",") for other in recipes)]
     measured = {name for run in results for name in run["scores"]}
@@ -70,8 +87,8 @@ def _section(results: Runs) -> str:
     ablations, vits = [], []
     for (backbone, recipe), runs in grid.items():
         name, _, epochs = recipe.partition(" ")
-        unguided = grid.get((backbone, f"{name},guidance=false {epochs}".strip()), [])
-        if unguided or any("uncertain" in run for run in runs):
+        unguided = grid.get((backbone, f"{name},{UNGUIDED} {epochs}".strip()), [])
+        if unguided or (recipe in plain and any("uncertain" in run for run in runs)):
             guidance = [f"{cell(unguided, name)} / {cell(runs, name)}" for name in _THREE]
             banks = [f"{cell(runs, name, section='uncertain')} / {cell(runs, name)}" for name in _THREE]
             ablations.append([backbone, recipe, *guidance, *banks])

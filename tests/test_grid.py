@@ -5,9 +5,9 @@ from collections import Counter
 from helpers import ROOT, TINY, process
 
 import pinet_timm
-from benchmarks.grid import thinned
+from benchmarks.grid import paper_cells, thinned, with_changes
 from benchmarks.linear import linear_accuracy
-from benchmarks.tables import tables
+from benchmarks.tables import CNNS, VITS, tables
 
 
 def test_the_grid_trains_each_cell_once_and_completes_quick_scores(creatures, tmp_path):
@@ -63,3 +63,27 @@ def test_tables_give_the_spread_and_pair_each_ablation_with_its_recipe():
     assert sections["Table 1: Stability"].split("\n")[1::2][:2] == ["| backbone | paper |", "| vit_x | 82.0 ± 2.8 |"]
     assert "| 60.0 / 82.0 ± 2.8 | 50.0 / 82.0 ± 2.8 |" in sections["Table 3: Guidance and prototypes"]
     assert "guidance" not in sections["Table 4: Vision transformers"]
+
+
+def test_the_papers_cells_fill_its_four_tables():
+    def sections(has_parts):
+        names = ["accuracy", "accuracy_noisy", *["consistency", "consistency_noisy", "stability"] * has_parts]
+        scores = dict.fromkeys(names, 50)
+        common = {"data": "d", "crop": "box", "epochs": 40, "scores": scores}
+        runs = [
+            common
+            | {"backbone": backbone, "recipe": with_changes(recipe, ["batch_size=16"])}
+            | ({"uncertain": scores} if has_parts and recipe.startswith("paper") and backbone in CNNS else {})
+            for backbone, recipe in sorted(paper_cells(CNNS + VITS, has_parts))
+        ]
+        parts = [part.strip().split("\n") for part in tables(runs).split("### ")[2:]]
+        return {title: [line.strip("| ").split(" | ") for line in lines if line] for title, *lines in parts}
+
+    birds, cars = sections(True), sections(False)
+    assert [title[:7] for title in (*birds, *cars)] == ["Table 1"] * 3 + ["Table 3", "Table 4", "Table 2"]
+    for title, (header, _, *rows) in (birds | cars).items():
+        assert tuple(row[0] for row in rows) == (VITS if "4" in title else CNNS)
+        assert not any("-" in text for row in rows for text in row)
+        if title[6] in "12":
+            methods = "protopnet tesnet protopshare protopool evalprotopnet st_protopnet paper"
+            assert " ".join(name.split(",")[0] for name in header[1:]) == methods

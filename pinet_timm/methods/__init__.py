@@ -1,3 +1,3 @@
 """One module a method. Each registers its settings when imported, and loads torch only when it is to train."""
 
-from pinet_timm.methods import pinet, protopnet  # noqa: F401
+from pinet_timm.methods import pinet, protopnet, protopool, protopshare, st_protopnet, tesnet  # noqa: F401

@@ -10,7 +10,7 @@ _ANCHOR_TEMPERATURE = 0.1
 
 def cluster(closeness: Tensor, own: Tensor) -> Tensor:
     """Some prototype of the photo's class should be close to it. `closeness` is (batch, prototypes), at the peaks."""
-    return -closeness.masked_fill(~own, -torch.inf).amax(1).mean()
+    return -closeness.masked_fill(~own, -torch.inf).amax(1).where(own.any(1), 0).mean()
 
 
 def separation(closeness: Tensor, own: Tensor) -> Tensor:
@@ -25,9 +25,13 @@ def pull(closeness: Tensor, own: Tensor) -> Tensor:
 
 def orthogonality(bank: Tensor, slots: Tensor) -> Tensor:
     """The L1 norm of each class's Gram matrix minus the identity, summed over classes."""
-    present = (slots >= 0).to(bank.dtype)
-    by_class = F.normalize(bank, dim=1)[slots] * present[..., None]
-    return (by_class @ by_class.mT - torch.diag_embed(present)).abs().sum()
+    bases = class_bases(bank, slots)
+    return (bases @ bases.mT - torch.diag_embed((slots >= 0).to(bank.dtype))).abs().sum()
+
+
+def class_bases(bank: Tensor, slots: Tensor) -> Tensor:
+    """(classes, slots, dim): each class's prototypes at length 1, and zeros where `slots` is padding."""
+    return F.normalize(bank, dim=1)[slots] * (slots >= 0).to(bank.dtype)[..., None]
 
 
 def anchor(own_closeness: Tensor, anchors: Tensor, positions: Tensor, present: Tensor) -> Tensor:

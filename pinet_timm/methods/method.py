@@ -51,7 +51,16 @@ class Batch:
 
 
 class Method:
-    """How a head is started and trained. As it stands: cross-entropy, cluster, separation and orthogonality losses."""
+    """How a head is started and trained. As it stands: cross-entropy, cluster, separation and orthogonality losses.
+
+    `start` and the two steps around projection may call `PrototypeNet.replace_head`. The optimiser, checkpoints and
+    other processes follow.
+
+    Attributes:
+        step, steps: the loop's current step, from 0, and how many it takes in all. Outside the loop both are 0.
+    """
+
+    step = steps = 0
 
     def __init__(self, recipe: Any) -> None:
         self.recipe = recipe
@@ -113,15 +122,29 @@ class Method:
         return getattr(self.recipe, loss, 1.0)
 
     def cross_entropy(self, batch: Batch, maps: Tensor, labels: Tensor) -> Tensor:
+        return self.cross_entropy_of_logits(batch, batch.head(batch.head.scores(maps)), labels)
+
+    def cross_entropy_of_logits(self, batch: Batch, logits: Tensor, labels: Tensor) -> Tensor:
         # With the prior added here, the model's own logits are left free of it (Menon et al., 2021).
-        logits = batch.head(batch.head.scores(maps)) + batch.log_prior
-        return F.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
+        return F.cross_entropy(logits + batch.log_prior, labels, label_smoothing=self.recipe.label_smoothing)
 
     def after_step(self, model: PrototypeNet) -> None:
         """Runs without gradients after each step of the optimiser."""
+        if self.recipe.unit_prototypes:
+            # Adam's steps do not grow with a vector's length, so a long prototype turns slowly.
+            head = model.head
+            for holder in (head.prototypes, *([head.uncertain] if head.has_uncertain_bank else [])):
+                if holder.weight.requires_grad:
+                    holder.weight.copy_(head.as_prototypes(holder.weight))
 
-    def after_projection(self, scanner: Scanner, photos: Sequence[Photo], log_prior: Tensor, seed: int) -> None:
-        """Runs when the prototypes have become training patches."""
+    def before_projection(self, scanner: Scanner, photos: Sequence[Photo]) -> None:
+        """Runs just before the prototypes become training patches."""
+
+    def after_projection(
+        self, scanner: Scanner, photos: Sequence[Photo], log_prior: Tensor, seed: int
+    ) -> Tensor | None:
+        """Runs when the prototypes have become training patches. If it drops some, it returns the others' indices."""
+        return None
 
     def retraining_settings(self) -> dict[str, Any]:
         """How R3's retraining of a model of this method departs from the default recipe."""

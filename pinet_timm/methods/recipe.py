@@ -15,16 +15,22 @@ RECIPES: dict[str, "Recipe"] = {}
 
 
 def setting(
-    default: Any, about: str, low: float = 0, high: float = math.inf, choices: Any = (), at_start: bool = False
+    default: Any,
+    about: str,
+    low: float = 0,
+    high: float = math.inf,
+    choices: Any = (),
+    at_start: bool = False,
+    formerly: Any = None,
 ) -> Any:
     """A field of a recipe, which also becomes a flag of `pinet train`.
 
     Args:
         at_start: whether it acts only while new prototypes are made, and so cannot change in fine-tuning.
+        formerly: the value that says how runs behaved before there was this setting. They resume with it.
     """
-    return field(
-        default=default, metadata={"help": about, "range": (low, high), "choices": choices, "at_start": at_start}
-    )
+    metadata = {"help": about, "range": (low, high), "choices": choices, "at_start": at_start, "formerly": formerly}
+    return field(default=default, metadata=metadata)
 
 
 class _BuildsSubclass(type):
@@ -41,7 +47,7 @@ class Recipe(metaclass=_BuildsSubclass):
 
     # The model
     head: str = setting("pinet", "the prototype head, which decides the method", choices=METHODS)
-    neck: str = setting("fused", "the layers between backbone and head", choices=("fused", "sigmoid"))
+    neck: str = setting("fused", "the layers between backbone and head", choices=("fused", "sigmoid", "twin"))
     prototypes_per_class: int = setting(10, "prototypes in each class", 1, 100, at_start=True)
     denoise: float = setting(
         0.4, "noise level that the fused neck's input filter is fitted against; 0 for no filter", at_start=True
@@ -54,7 +60,10 @@ class Recipe(metaclass=_BuildsSubclass):
     warmup: float = setting(0.0, "share of the run with the backbone frozen", high=1)
     frozen: float = setting(0.5, "share of the backbone's depth that is never trained", high=1)
     update_statistics: bool = setting(True, "BatchNorm in the layers that learn follows the batches")
-    schedule: str = setting("cosine", "cosine decay, or times 0.2 every quarter", choices=("cosine", "step"))
+    schedule: str = setting("cosine", "cosine decay, or cuts in steps", choices=("cosine", "step"))
+    first_cut: float = setting(0.25, "share of the run from the warm-up's end to the first cut", high=1, formerly=0.25)
+    cut_every: float = setting(0.25, "share of the run between two cuts", 0.001, 1, formerly=0.25)
+    cut_factor: float = setting(0.2, "what each cut multiplies the rates by", high=1, formerly=0.2)
     ramp: float = setting(0.05, "share of the run over which the rates rise at the start of that schedule", high=1)
     project: bool = setting(True, "end with each prototype on a real training patch")
     project_every: float = setting(0.0, "also project after each such share of the run; 0 for never", high=1)
@@ -64,6 +73,9 @@ class Recipe(metaclass=_BuildsSubclass):
     lr_prototypes: float = setting(1e-3, "learning rate of the prototypes")
     lr_weights: float = setting(1e-2, "learning rate of the score aggregation or last layer")
     weight_decay: float = setting(0.0, "weight decay on backbone and neck")
+    unit_prototypes: bool = setting(
+        False, "after each step, rescale to length 1 the prototypes that are compared at that length", formerly=False
+    )
 
     # The losses
     cluster: float = setting(0.8, "weight of the cluster loss")

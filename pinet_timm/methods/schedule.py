@@ -45,4 +45,6 @@ def rate_factor(recipe: Recipe, mode: str, step: int, steps: int) -> float:
         return 1.0
     # The published schedules count from the end of the warm-up.
     joint_step = step - round(steps * recipe.warmup)
-    return min(1, (joint_step + 1) / ramp) * 0.2 ** (4 * joint_step // steps)
+    # The small term keeps rounding from putting off a cut that falls exactly on a step.
+    cuts = math.floor((joint_step / steps - recipe.first_cut) / recipe.cut_every + 1e-9) + 1
+    return min(1, (joint_step + 1) / ramp) * recipe.cut_factor ** max(0, cuts)

@@ -16,16 +16,35 @@ class SigmoidNeck(nn.Sequential):
     unit_length = False
 
     def __init__(self, channels: Sequence[int], dim: int, depth: int, **factory: Any) -> None:
-        layers: list[nn.Module] = []
-        for width in [channels[-1]] + [dim] * (depth - 1):
-            conv = nn.Conv2d(width, dim, 1, **factory)
-            nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
-            nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
-            layers += [conv, nn.ReLU()]
-        super().__init__(*layers[:-1], nn.Sigmoid())
+        super().__init__(*_convolutions(channels[-1], dim, depth, nn.ReLU, **factory)[:-1], nn.Sigmoid())
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:  # type: ignore[override]
         return super().forward(maps[-1])
+
+
+class TwinNeck(nn.ModuleList):
+    """ST-ProtoPNet's two branches of 1x1 convolutions, each followed by a tanh. Each branch gives half of z."""
+
+    unit_length = False
+
+    def __init__(self, channels: Sequence[int], dim: int, depth: int, **factory: Any) -> None:
+        halves = (dim // 2, dim - dim // 2)
+        super().__init__(
+            nn.Sequential(*_convolutions(channels[-1], half, depth, nn.Tanh, **factory)) for half in halves
+        )
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        return torch.cat([branch(maps[-1]) for branch in self], 1)
+
+
+def _convolutions(channels: int, dim: int, depth: int, activation: type[nn.Module], **factory: Any) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for width in [channels] + [dim] * (depth - 1):
+        conv = nn.Conv2d(width, dim, 1, **factory)
+        nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
+        nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
+        layers += [conv, activation()]
+    return layers
 
 
 class FusedNeck(nn.Module):
@@ -68,4 +87,8 @@ def _smooth(z: Tensor) -> Tensor:
 
 
 # Each takes the channels of the maps that it reads, those of z, and a number of layers.
-NECKS: dict[str, type[FusedNeck | SigmoidNeck]] = {"fused": FusedNeck, "sigmoid": SigmoidNeck}
+NECKS: dict[str, type[FusedNeck | SigmoidNeck | TwinNeck]] = {
+    "fused": FusedNeck,
+    "sigmoid": SigmoidNeck,
+    "twin": TwinNeck,
+}

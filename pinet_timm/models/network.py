@@ -54,7 +54,7 @@ class PrototypeNet(RecordedModule):
     Args:
         backbone: from `create_backbone`.
         head: the name of a registered head.
-        neck: "fused", which the landmark start needs, or "sigmoid", the published layers. By default the head's own.
+        neck: "fused", which the landmark start needs, or the published "sigmoid" or "twin". By default the head's own.
         prototypes_per_class: one count for all classes, or one for each.
         members: in place of that, the indices of each class's prototypes, where classes share some.
         prototype_dim: channels of z; by default 256 with the fused neck, and otherwise the head's published number.
@@ -144,7 +144,7 @@ class PrototypeNet(RecordedModule):
 
     @property
     def prototype_classes(self) -> Tensor:
-        """(prototypes,), the class of each. For one that classes share, it is the first; see `head.membership`."""
+        """(prototypes,), the class of each one's training patch. `head.membership` has every class that uses it."""
         return self.head.classes
 
     @property
@@ -283,8 +283,19 @@ class PrototypeNet(RecordedModule):
     def keep_prototypes(self, kept: Tensor) -> None:
         """Drop all prototypes but those at the rising indices `kept`."""
         old, new_index = self.head, {index: place for place, index in enumerate(kept.tolist())}
-        self._new_head([[new_index[i] for i in own if i in new_index] for own in old.members], self.global_pool)
-        self.head.load_state_dict(self.head.state_dict() | old.subset(kept))
+        members = [[new_index[i] for i in own if i in new_index] for own in old.members]
+        self.replace_head(members, old.subset(kept) | {"classes": old.classes[kept]})
+
+    def replace_head(self, members: Members, state: dict[str, Tensor]) -> None:
+        """A head of the same kind for the same classes, with new tensors. `state` is all or part of its state dict."""
+        self._new_head(members, self.global_pool)
+        self.head.load_state_dict(self.head.state_dict() | state)
+
+    def fit_head_to(self, state: dict[str, Tensor]) -> None:
+        """Make the head ready to load the model's state dict `state`, from a run that may have changed `members`."""
+        members = [[index for index in own if index >= 0] for own in state["head.slots"].tolist()]
+        if members != self.head.members:
+            self.replace_head(members, {})
 
     def no_weight_decay(self) -> set[str]:
         own = {f"head.{name}" for name, _ in self.head.named_parameters()}

@@ -31,7 +31,7 @@ def project(scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
     origins, patches = origins[indices.argsort()], patches[indices.argsort()]
     if scanner.precision != "fp32":
         patches = patches_at(scanner.exact(), photos, origins)
-    model.head.prototypes.weight.copy_(model.head.as_prototypes(patches))
+    model.head.prototypes.weight.copy_(model.head.as_prototypes(patches, bank))
     model.note_measured(projected=True)
     return origins
 
@@ -45,7 +45,7 @@ def _nearest_patches(scanner: Scanner, photos: Sequence[Photo], bank: Tensor, na
     for group, z in scanner.features(photos):
         places = torch.cartesian_prod(torch.arange(done, done := done + len(group)), *map(torch.arange, z.shape[2:]))
         origins, patches = torch.cat([origins, places]), torch.cat([patches, as_patches(z).flatten(0, 1)])
-        distances = torch.cat([distances, as_patches(scanner.model.head.distance(z, bank)).flatten(0, 1)])
+        distances = torch.cat([distances, as_patches(scanner.model.head.projection_cost(z, bank)).flatten(0, 1)])
         # No prototype need go further down its list than there are rivals.
         shortlist = distances.topk(min(len(bank), len(distances)), dim=0, largest=False).indices.unique()
         origins, patches, distances = origins[shortlist.cpu()], patches[shortlist], distances[shortlist]

@@ -114,10 +114,11 @@ def reselect(view: ClassView, bank: Tensor, generator: torch.Generator) -> tuple
     current = view.rewards(bank).mean(0)
     replaced, bank = torch.zeros_like(current, dtype=torch.bool), bank.clone()
     poor = [index for index in current.argsort().tolist() if current[index] < RESELECT_BELOW]
-    if poor:
-        candidates = _candidates(view, generator)
+    branches = view.head.branches(bank).tolist()
+    for branch in sorted({branches[index] for index in poor}):
+        candidates = _candidates(view, bank[branches.index(branch)], generator)
         rewards, regions = view.rewards(candidates).mean(0), view.regions(candidates)
-        for index in poor:
+        for index in (index for index in poor if branches[index] == branch):
             gains = rewards - current[index]
             worth = view.worth(bank, index, gains, regions) * (gains > _LEAST_GAIN)
             if worth.max() > 0:
@@ -126,13 +127,14 @@ def reselect(view: ClassView, bank: Tensor, generator: torch.Generator) -> tuple
     return bank, replaced
 
 
-def _candidates(view: ClassView, generator: torch.Generator) -> Tensor:
+def _candidates(view: ClassView, like: Tensor, generator: torch.Generator) -> Tensor:
     """(n, channels), all different: approved patches, each as the mean of its best match in every photo.
 
     A lone patch carries its own photo's accidents, which cost accuracy. Projection makes the winners patches again.
+    They are in the branch of the prototype `like`.
     """
     patches, head = as_patches(view.z), view.head
     approved = F.interpolate(view.approval[:, None].cpu(), view.z.shape[2:], mode="area").flatten()
     drawn = torch.multinomial(approved**4 + 1e-9, min(CANDIDATES, len(approved)), generator=generator)
-    matches = head.similarity(view.z, head.as_prototypes(patches.flatten(0, 1)[drawn])).flatten(2).argmax(2)
-    return head.as_prototypes(patches[torch.arange(len(patches))[:, None], matches.cpu().unique(dim=1)].mean(0))
+    matches = head.similarity(view.z, head.as_prototypes(patches.flatten(0, 1)[drawn], like)).flatten(2).argmax(2)
+    return head.as_prototypes(patches[torch.arange(len(patches))[:, None], matches.cpu().unique(dim=1)].mean(0), like)

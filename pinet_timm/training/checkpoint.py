@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from pinet_timm.errors import PinetError
+from pinet_timm.models.network import PrototypeNet
 from pinet_timm.runs.folder import checkpoint_metadata
 from pinet_timm.runtime import portable
 from pinet_timm.writer import keep_aside, writing_file
@@ -65,12 +66,13 @@ class Checkpoint:
         require_same(about["identity"], self.identity)
         return about
 
-    def load(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
+    def load(self, model: PrototypeNet, optimizer: torch.optim.Optimizer) -> Progress:
         about = self.check()
         sections: dict[str, dict[str, Tensor]] = {"model": {}, "adam": {}, "progress": {}}
         for key, value in load_file(self.path).items():
             section, name = key.split("/", 1)
             sections[section][name] = value.clone()
+        model.fit_head_to(sections["model"])
         model.load_state_dict(sections["model"])
         parameters = dict(model.named_parameters())
         for name, value in sections["adam"].items():

@@ -58,16 +58,28 @@ class Loop:
         self.labels = scanner.labels(photos)
         self.objective = Objective(self.model, recipe, self.labels.bincount(minlength=self.model.num_classes))
         self.method = self.objective.method
-        groups = [
-            group | {"peak_lr": group["lr"]} for group in self.method.parameter_groups(self.model) if group["params"]
-        ]
-        self.optimizer = torch.optim.Adam(groups, fused=True)
+        self._never_learn = {name for name, parameter in self.model.named_parameters() if not parameter.requires_grad}
+        self.optimizer = self._new_optimizer({})
         self.steps_per_epoch = math.ceil(len(photos) / recipe.batch_size)
         self.steps = recipe.epochs * self.steps_per_epoch
         self.state = Progress()
         self._batch_norm = SharedBatchNorm() if self.accelerator.num_processes > 1 else nullcontext()
         self._unread: list[dict[str, Tensor]] = []
         self._saved_at = time.monotonic()
+
+    def _new_optimizer(self, moments: dict[Tensor, Any]) -> torch.optim.Adam:
+        """Adam on the model's present tensors. Those that are in `moments` go on from there."""
+        self._unfreeze()
+        groups = [
+            group | {"peak_lr": group["lr"]} for group in self.method.parameter_groups(self.model) if group["params"]
+        ]
+        optimizer = torch.optim.Adam(groups, fused=True)
+        optimizer.state.update({p: moments[p] for group in groups for p in group["params"] if p in moments})
+        return optimizer
+
+    def _unfreeze(self) -> None:
+        for name, parameter in self.model.named_parameters():
+            parameter.requires_grad_(name not in self._never_learn)
 
     def resume(self) -> None:
         assert self.checkpoint
@@ -77,7 +89,6 @@ class Loop:
         logger.info("Resuming at step %d of %d.", self.state.step, self.steps)
 
     def run(self) -> Progress:
-        learnable = {parameter: parameter.requires_grad for parameter in self.model.parameters()}
         self._save()
         with progress(None, "Training", self.steps, self.state.step) as bar, torch.random.fork_rng():
             for phase in self.method.phases(self.steps):
@@ -87,17 +98,20 @@ class Loop:
                     if phase.then_project:
                         self._project()
                     self._save()
-        for parameter, flag in learnable.items():
-            parameter.requires_grad_(flag)
+        self._unfreeze()
         self.model.eval()
         self.model.note_measured(projected=self.recipe.project)
         return self.state
 
     def _project(self) -> None:
-        self.state.origins = project(self.scanner, self.photos)
-        self.method.after_projection(self.scanner, self.photos, self.objective.log_prior, self.seed)
+        self.method.before_projection(self.scanner, self.photos)
+        origins = project(self.scanner, self.photos)
+        kept = self.method.after_projection(self.scanner, self.photos, self.objective.log_prior, self.seed)
+        self.state.origins = origins if kept is None else origins[kept]
 
     def _train(self, phase: Phase, bar: Any) -> None:
+        # Between two phases, a method may have given the model a new head.
+        self.optimizer = self._new_optimizer(self.optimizer.state)
         enter_mode(self.model, self.optimizer.param_groups, phase.mode, self.recipe.update_statistics)
         # DDP fixes which parameters it synchronises when it wraps, so each phase wraps anew.
         self.accelerator.free_memory()
@@ -131,6 +145,7 @@ class Loop:
     def _step(self, objective: Any, optimizer: Any, mode: str, batch: Tensor, pixels: Tensor) -> None:
         recipe, device, anchors = self.recipe, self.model.device, self.state.anchors
         torch.manual_seed(runtime.seed_from(self.seed, self.state.step, self.accelerator.process_index))
+        self.method.step, self.method.steps = self.state.step, self.steps
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * self.method.rate_factor(mode, self.state.step, self.steps)
 

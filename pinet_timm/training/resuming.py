@@ -1,6 +1,7 @@
 """What `--resume` finds in an output folder."""
 
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -40,4 +41,5 @@ def as_begun(recipe: Recipe, changes: dict[str, Any], identity: dict[str, Any]) 
     """`recipe` with the settings that its name stood for when the run of `identity` was begun."""
     if (identity.get("head"), identity.get("neck")) != (recipe.head, recipe.neck):
         return recipe
-    return get_recipe(recipe, **{name: identity[name] for name in vars(recipe) if name in identity} | changes)
+    former = {one.name: one.metadata["formerly"] for one in fields(recipe) if one.metadata.get("formerly") is not None}
+    return get_recipe(recipe, **former | {name: identity[name] for name in vars(recipe) if name in identity} | changes)

@@ -35,6 +35,7 @@ class PINetRecipe(Recipe):
 
 
 _PAPER = PUBLISHED | {"landmarks": False, "project": False, "lr_weights": 1e-6, "empty_share": 1.0}
+_PAPER |= {"unit_prototypes": True, "first_cut": 2 / 12}  # the rates fall at epochs 7 and 10 of 12
 register_method(
     "pinet",
     PINetRecipe,

@@ -3,26 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pinet_timm.methods.recipe import PUBLISHED, Recipe, register_method, setting
+from pinet_timm.methods.dense import DISTANCE, DenseRecipe
+from pinet_timm.methods.recipe import register_method
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProtoPNetRecipe(Recipe):
-    sparsity: float = setting(0.0, "weight of the L1 loss on the last layer's other-class weights")
-
+class ProtoPNetRecipe(DenseRecipe):
     def method(self) -> Any:
-        from pinet_timm.methods.protopnet.method import ProtoPNet
+        from pinet_timm.methods.dense.method import DistanceMethod
 
-        return ProtoPNet(self)
+        return DistanceMethod(self)
 
 
-_RECIPE = PUBLISHED | {
-    "orthogonality": 0.0,
-    "update_statistics": False,
-    "ramp": 0.15,
-    "project_every": 10 / 12,
-    "last_layer": 0.1,
-    "lr_neck": 3e-4,  # a tenth of the published rate, which collapses the narrowed neck that we start from
-    "sparsity": 1e-4,
-}
-register_method("protopnet", ProtoPNetRecipe, {"protopnet": _RECIPE})
+register_method("protopnet", ProtoPNetRecipe, {"protopnet": DISTANCE | {"project_every": 10 / 12}})

@@ -2,6 +2,16 @@
 
 from pinet_timm.models.heads.base import Head
 from pinet_timm.models.heads.pinet import PINetHead
-from pinet_timm.models.heads.protopnet import ProtoPNetHead
+from pinet_timm.models.heads.protopnet import ProtoPNetHead, ProtoPShareHead
+from pinet_timm.models.heads.protopool import ProtoPoolHead
+from pinet_timm.models.heads.st_protopnet import STProtoPNetHead
+from pinet_timm.models.heads.tesnet import TesNetHead
 
-HEADS: dict[str, type[Head]] = {"pinet": PINetHead, "protopnet": ProtoPNetHead}
+HEADS: dict[str, type[Head]] = {
+    "pinet": PINetHead,
+    "protopnet": ProtoPNetHead,
+    "tesnet": TesNetHead,
+    "protopshare": ProtoPShareHead,
+    "protopool": ProtoPoolHead,
+    "st_protopnet": STProtoPNetHead,
+}

@@ -32,7 +32,7 @@ class Head(nn.Module):
 
     Attributes:
         slots: (classes, most prototypes of any class), `members` padded with -1.
-        classes: (prototypes,), the first class that each belongs to. Its training patch comes from that class.
+        classes: (prototypes,), the class that each one's training patch comes from; by default the first that has it.
         bounded: whether similarities lie between -1 and 1, so that bf16 changes them little.
     """
 
@@ -82,9 +82,13 @@ class Head(nn.Module):
         """The prototypes as they are compared, (prototypes, dim)."""
         return self.as_prototypes((self.uncertain if uncertain else self.prototypes).weight)
 
-    def as_prototypes(self, patches: Tensor) -> Tensor:
-        """The prototypes that would stand for `patches` (..., dim)."""
+    def as_prototypes(self, patches: Tensor, like: Tensor | None = None) -> Tensor:
+        """The prototypes that would stand for `patches` (..., dim), in the branches of the prototypes `like`."""
         return patches
+
+    def branches(self, bank: Tensor) -> Tensor:
+        """(...,): the branch of each of `bank` (..., dim). Only a prototype of its own branch can replace one."""
+        return bank.new_zeros(bank.shape[:-1], dtype=torch.long)
 
     def restart(self, indices: Any, prototypes: Tensor) -> None:
         """Give the prototypes at `indices` a new meaning, in each bank. Use it without gradients."""
@@ -98,6 +102,10 @@ class Head(nn.Module):
         z, bank = z - centre[:, None, None], bank - centre
         squares = z.square().sum(1, keepdim=True) + bank.square().sum(-1)[..., None, None]
         return (squares - 2 * dot_products(z, bank)).clamp(min=0)
+
+    def projection_cost(self, z: Tensor, bank: Tensor) -> Tensor:
+        """In the shapes of `distance`. Projection puts each prototype on the cell where this is least."""
+        return self.distance(z, bank)
 
     def measure(self, z: Tensor, bank: Tensor) -> tuple[Tensor, Tensor]:
         """Similarity maps in the shapes of `distance`, and the closeness that the cluster losses use."""

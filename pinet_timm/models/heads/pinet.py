@@ -1,17 +1,17 @@
 """PINet's head, which EvalProtoPNet shares but for the uncertain prototypes."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from pinet_timm.models.heads.base import EVERY_CLASS, Head, WeightHolder, dot_products
+from pinet_timm.models.heads.base import EVERY_CLASS, WeightHolder
+from pinet_timm.models.heads.dot_product import DotProductHead
 
 # The mean cosines of two classes differ by a few tenths, which this scale turns into a decisive logit.
 COSINE_SCALE = 20.0
 PUBLISHED_SCALE = 10.0  # the published weights sum to the number of prototypes in a class
 
 
-class PINetHead(Head):
+class PINetHead(DotProductHead):
     """Certain and uncertain prototypes of length 1, which share one score aggregation (SA).
 
     A class's logit is `scale` times a weighted mean of its own prototypes' scores.
@@ -25,20 +25,6 @@ class PINetHead(Head):
         self.bounded, self.scale = unit_length, COSINE_SCALE if unit_length else PUBLISHED_SCALE
         self.uncertain = WeightHolder(torch.rand_like(self.prototypes.weight))
         self.aggregation = WeightHolder(torch.zeros_like(self.prototypes.weight[:, 0]))
-
-    def as_prototypes(self, patches: Tensor) -> Tensor:
-        return F.normalize(patches, dim=-1)
-
-    def distance(self, z: Tensor, bank: Tensor) -> Tensor:
-        return 2 - 2 * dot_products(F.normalize(z, dim=1), bank)
-
-    def similarity(self, z: Tensor, bank: Tensor) -> Tensor:
-        return dot_products(z, bank)
-
-    def measure(self, z: Tensor, bank: Tensor) -> tuple[Tensor, Tensor]:
-        """Dot products, and cosines."""
-        maps = dot_products(z, bank)
-        return maps, maps / z.norm(dim=1, keepdim=True).clamp(min=1e-6)
 
     def _slot_weights(self) -> Tensor:
         return self.scale * self.aggregation.weight[self.slots].masked_fill(self.slots < 0, -torch.inf).softmax(1)

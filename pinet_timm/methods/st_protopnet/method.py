@@ -1,0 +1,59 @@
+"""ST-ProtoPNet's two sets of losses, which take turns."""
+
+import torch
+from torch import Tensor
+
+from pinet_timm.methods import losses
+from pinet_timm.methods.dense.method import DenseMethod
+from pinet_timm.methods.method import Batch
+from pinet_timm.models.heads.st_protopnet import BRANCHES
+
+_MOST_CUTS = 4
+
+
+class STProtoPNet(DenseMethod):
+    """Each loss is named after its branch, as in "support_cluster". Outside the loop, both branches count at once."""
+
+    def rate_factor(self, mode: str, step: int, steps: int) -> float:
+        recipe = self.recipe
+        if recipe.schedule == "step":
+            # The rates stay as they are after the last cut.
+            last = recipe.warmup + recipe.first_cut + (_MOST_CUTS - 0.5) * recipe.cut_every
+            step = min(step, round(last * steps))
+        return super().rate_factor(mode, step, steps)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        head, bank, scores = batch.head, batch.head.bank(), batch.head.scores(batch.maps)
+        closest, parts = batch.closest.clamp(min=0), {}
+        for number, branch in enumerate(BRANCHES):
+            here = head.branches(bank) == number
+            slots = head.slots.where(here[head.slots], -1)
+            own = {
+                "certain": self.cross_entropy_of_logits(batch, head(scores * here), batch.labels),
+                "cluster": losses.cluster(closest, batch.own & here),
+                "separation": -losses.cluster(closest, ~batch.own & here),
+                "orthogonality": losses.orthogonality(bank, slots),
+                "sparsity": losses.sparsity(head.class_weights() * here, head.membership()),
+            }
+            if branch == "trivial":
+                own["discrimination"] = between_classes(bank, slots, 1)
+            else:
+                own["closeness"] = between_classes(bank, slots, -1)
+            parts |= {f"{branch}_{name}": value for name, value in own.items()}
+        return parts
+
+    def weight(self, loss: str) -> float:
+        branch, _, name = loss.partition("_")
+        if branch not in BRANCHES:
+            return super().weight(loss)
+        rests = self.steps and branch != BRANCHES[self.step % 2]
+        return 0.0 if rests else getattr(self.recipe, loss, super().weight(name))
+
+
+def between_classes(bank: Tensor, slots: Tensor, sign: int) -> Tensor:
+    """The largest of `sign` times the cosine between two classes' prototypes, as a mean over pairs of classes."""
+    bases, present = losses.class_bases(bank, slots), slots >= 0
+    cosines = sign * torch.einsum("aid,bjd->abij", bases, bases)
+    real = present[:, None, :, None] & present[None, :, None, :]
+    pairs = real.flatten(2).any(2) & ~torch.eye(len(slots), dtype=torch.bool, device=slots.device)
+    return (cosines.masked_fill(~real, -1).amax((2, 3)) * pairs).sum() / pairs.sum().clamp(min=1)
