@@ -1,7 +1,9 @@
 """One contract for every registered method, and for one that comes from outside the package."""
 
 import json
+from unittest import mock
 
+import onnxruntime
 import pytest
 import timm
 import torch
@@ -25,7 +27,9 @@ def with_toy():
 @pytest.fixture(scope="module", params=[*RECIPES, "gaussian"])
 def trained(request, with_toy, creatures, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param) / "run"
-    return train_tiny(creatures, folder, recipe=request.param, epochs=3), folder
+    quicker = {"merge_rounds": 2, "merge_share": 0.3} if request.param == "protopshare" else {}
+    with mock.patch("pinet_timm.methods.dense.last_layer._FEWEST", 1):
+        return train_tiny(creatures, folder, recipe=request.param, epochs=3, **quicker), folder
 
 
 def test_it_reloads_with_the_same_answers(trained):
@@ -41,6 +45,10 @@ def test_its_contributions_sum_to_the_logit(trained, creatures):
     explanation = pinet_timm.explain(trained[1], creatures / "images/Golden Fantail/018.png")
     for case in (explanation, explanation.runner_up):
         assert sum(piece.contribution for piece in case.evidence) == pytest.approx(case.logit, abs=1e-3)
+        for piece in case.evidence:
+            assert piece.contribution == pytest.approx(piece.similarity * piece.weight)
+            users = zip(trained[0].label_names, trained[0].head.members)
+            assert piece.classes == [name for name, own in users if piece.prototype in own]
     (prediction,) = pinet_timm.predict(trained[1], creatures / "images/Golden Fantail/018.png")
     assert (prediction.label, prediction.probability) == (
         explanation.label,
@@ -64,7 +72,17 @@ def test_it_is_scored_shown_pruned_and_refined(trained, creatures, tmp_path):
     assert len(pinet_timm.load_model(tmp_path / "pruned").bank()) == report["prototypes_after"] < len(model.bank())
     pinet_timm.simulate_ratings(folder, creatures, tmp_path / "ratings.csv", 40)
     pinet_timm.refine(folder, creatures, tmp_path / "refined", tmp_path / "ratings.csv", epochs=1)
-    assert len(Patches.of(pinet_timm.load_model(tmp_path / "refined")).sources) == len(model.bank())
+    refined = pinet_timm.load_model(tmp_path / "refined")
+    assert len(Patches.of(refined).sources) == len(model.bank())
+    assert refined.head.branches(refined.bank()).tolist() == model.head.branches(model.bank()).tolist()
+
+
+@pytest.mark.parametrize("trained", ["tesnet", "protopshare", "protopool", "st_protopnet"], indirect=True)
+def test_it_exports_to_onnx(trained, tmp_path):
+    model, x = pinet_timm.load_model(trained[1]).cpu(), torch.randn(3, 3, SIZE, SIZE)
+    session = onnxruntime.InferenceSession(pinet_timm.export_onnx(model, tmp_path / "model.onnx"))
+    logits = session.run(["logits"], {"image": x.numpy()})[0]
+    torch.testing.assert_close(torch.from_numpy(logits), model(x), atol=2e-3, rtol=1e-3)
 
 
 def test_an_outside_method_learns_and_its_setting_is_a_flag(with_toy, run, creatures, tmp_path):

@@ -35,6 +35,10 @@ def test_two_processes_train_evaluate_and_refine_as_one(run, creatures, tmp_path
     first, second = (json.loads((tmp_path / f"found{rank}.json").read_text()) for rank in (0, 1))
     assert first["processes"] == 2
     assert first == second
+    for recipe, state in first["heads"].items():
+        model = pinet_timm.load_model(tmp_path / recipe)
+        assert model.head.last_layer.weight.tolist() == state["last_layer.weight"]
+        assert (len(Patches.of(model).sources) < 40) == (recipe in ("protopshare", "protopool"))
 
     weights = [load_file(tmp_path / f"weights{rank}.safetensors") for rank in (0, 1)]
     assert all(torch.equal(value, weights[1][name]) for name, value in weights[0].items())

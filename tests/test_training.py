@@ -22,6 +22,13 @@ def test_the_published_recipes_learn_the_demo_data(recipe, creatures, tmp_path):
     assert model.record.projected == (recipe == "protopnet")
 
 
+@pytest.mark.parametrize("recipe", ["tesnet", "protopshare", "protopool", "st_protopnet"])
+def test_the_comparators_learn_the_demo_data(recipe, creatures, tmp_path):
+    fewer_fits = {"merge_rounds": 2} if recipe == "protopshare" else {}
+    model = train_tiny(creatures, tmp_path / "run", recipe=recipe, epochs=20, **fewer_fits)
+    assert pinet_timm.evaluate(model, creatures, quick=True)["accuracy"] >= 70  # chance is 25
+
+
 def test_the_default_recipe_learns_parts_and_logs_every_loss(run, creatures):
     figures = pinet_timm.evaluate(run, creatures, quick=True)
     assert figures["accuracy"] >= 90

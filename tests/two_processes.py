@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 from helpers import train_tiny
@@ -29,6 +30,19 @@ runtime.share_weights = note_then_share
 train_tiny(data, output / "trained", epochs=2, warmup=0.5, accumulate=2, precision="bf16")
 runtime.share_weights = share_weights
 
+heads = {}
+for recipe, changes in {
+    "protopshare": {"merge_rounds": 2, "merge_share": 0.3},
+    "protopool": {"pool_size": 16},
+    "st_protopnet": {},
+    "tesnet": {},
+}.items():
+    # With no broadcast after the start, the processes agree only if they share every gradient and every choice.
+    with mock.patch("pinet_timm.training.loop.runtime", wraps=runtime) as in_loop:
+        in_loop.share_weights = lambda model: None
+        head = train_tiny(data, output / recipe, recipe=recipe, last_layer=0.2, **changes).head
+    heads[recipe] = {name: value.tolist() for name, value in head.state_dict().items()}
+
 figures = pinet_timm.evaluate(run, Data("odd", data.split("test")[1:]))
 lone = pinet_timm.evaluate(run, Data("one", data.split("test")[:1]), quick=True)
 report = pinet_timm.refine(run, data, output / "refined", output / "ratings.csv", epochs=1)
@@ -40,5 +54,5 @@ with SharedBatchNorm():
     norm(mine).sin().sum().backward()
 save_file({"gradient": mine.grad, "variance": norm.running_var}, output / f"norm{state.process_index}.safetensors")
 
-found = {"processes": state.num_processes, "figures": figures, "lone": lone, "report": report}
+found = {"processes": state.num_processes, "figures": figures, "lone": lone, "report": report, "heads": heads}
 (output / f"found{state.process_index}.json").write_text(json.dumps(found))

@@ -26,13 +26,17 @@ def fit_last_layer(scanner: Scanner, photos: Sequence[Photo], recipe: Any, log_p
     sample *= math.ceil(_FEWEST / len(sample))
     scores, labels = _scores(scanner, sample, recipe, seed), scanner.labels(sample).to(log_prior.device)
     start = head.last_layer.weight.detach().clone()
-    membership = head.membership()
+    membership, branches = head.membership(), head.branches(head.bank())
+    by_branch = [scores * (branches == branch) for branch in branches.unique()]  # each must classify by itself
     weights = start.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([weights], max_iter=200, history_size=10, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        total = F.cross_entropy(scores @ weights.T + log_prior, labels, label_smoothing=recipe.label_smoothing)
+        logits = [part @ weights.T + log_prior for part in by_branch]
+        total = torch.stack(
+            [F.cross_entropy(one, labels, label_smoothing=recipe.label_smoothing) for one in logits]
+        ).sum()
         total = total + recipe.sparsity * losses.sparsity(weights, membership)
         total = total + _RIDGE * (weights - start).square().sum() / len(weights)
         total.backward()

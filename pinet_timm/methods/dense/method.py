@@ -37,9 +37,11 @@ class DenseMethod(Method):
 class DistanceMethod(DenseMethod):
     """ProtoPNet's training, on which other methods that measure distances build. Prototypes start on patches."""
 
+    spread = 0.3  # see `start_on_patches`
+
     def start(self, scanner: Scanner, photos: Sequence[Photo], seed: int) -> None:
         super().start(scanner, photos, seed)
-        start_on_patches(scanner, photos, seed)
+        start_on_patches(scanner, photos, seed, self.spread)
 
     def retraining_settings(self) -> dict[str, Any]:
         losses = {"orthogonality": 0.0, "pull": 0.8, "anchor": 3.0}

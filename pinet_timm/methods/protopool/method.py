@@ -25,6 +25,8 @@ _SHARPEST, _SHARPENING_EPOCHS = 1000, 30
 class ProtoPool(DistanceMethod):
     """A head whose slots are settled, as in fine-tuning and R3, keeps its `members` and trains as ProtoPNet's does."""
 
+    spread = 0.1  # at ProtoPNet's, distances over 256 channels are so long that focal similarity is nearly flat
+
     def start(self, scanner: Scanner, photos: Sequence[Photo], seed: int) -> None:
         model, pool = scanner.model, list(range(self.recipe.pool_size))
         classes = model.num_classes

@@ -10,9 +10,11 @@ from pinet_timm.methods.recipe import register_method, setting
 
 @dataclass(frozen=True, kw_only=True)
 class ProtoPShareRecipe(DenseRecipe):
-    merge_rounds: int = setting(6, "rounds that each project, merge prototypes and train the last layer")
-    merge_from: float = setting(0.4, "share of the run before the first of several rounds", high=1)
-    merge_share: float = setting(0.1, "the most that a round removes, as a share of the first prototypes", high=1)
+    merge_rounds: int = setting(6, "rounds that each project, merge prototypes and train the last layer", at_start=True)
+    merge_from: float = setting(0.4, "share of the run before the first of several rounds", high=1, at_start=True)
+    merge_share: float = setting(
+        0.1, "the most that a round removes, as a share of the first prototypes", high=1, at_start=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,6 +15,8 @@ from pinet_timm.prototypes.scan import Scanner
 
 
 class ProtoPShare(DistanceMethod):
+    spread = 0.1  # at ProtoPNet's, the short warm-up ends before the classes have parted, and the features collapse
+
     def _rounds(self, steps: int) -> tuple[set[int], int]:
         """The steps after which prototypes are merged, and how long the last layer then trains each time."""
         last = max(phase.stop for phase in super().phases(steps) if phase.mode != LAST_LAYER)
@@ -39,7 +41,8 @@ class ProtoPShare(DistanceMethod):
     ) -> Tensor | None:
         recipe, kept = self.recipe, None
         rank = round(recipe.merge_share * recipe.prototypes_per_class * scanner.model.num_classes)
-        if rank and self.step + 1 in self._rounds(self.steps)[0]:
+        # A model that is being fine-tuned has had its rounds.
+        if rank and not scanner.model.record.training and self.step + 1 in self._rounds(self.steps)[0]:
             kept = merge(scanner.model, survivors(dissimilarity(least_distances(scanner, photos)), rank))
         super().after_projection(scanner, photos, log_prior, seed)
         return kept

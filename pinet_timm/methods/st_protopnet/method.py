@@ -1,18 +1,40 @@
 """ST-ProtoPNet's two sets of losses, which take turns."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from pinet_timm import runtime
+from pinet_timm.data.photos import Photo
 from pinet_timm.methods import losses
 from pinet_timm.methods.dense.method import DenseMethod
+from pinet_timm.methods.dense.start import narrow, sample_of
 from pinet_timm.methods.method import Batch
 from pinet_timm.models.heads.st_protopnet import BRANCHES
+from pinet_timm.models.necks import TwinNeck
+from pinet_timm.prototypes.scan import Scanner
 
 _MOST_CUTS = 4
+_SPREAD = 0.5  # the standard deviation before each tanh, at the start
 
 
 class STProtoPNet(DenseMethod):
     """Each loss is named after its branch, as in "support_cluster". Outside the loop, both branches count at once."""
+
+    @torch.no_grad()
+    def start(self, scanner: Scanner, photos: Sequence[Photo], seed: int) -> None:
+        """Narrow each layer of the neck. As drawn, its first tanh is saturated and passes little gradient."""
+        super().start(scanner, photos, seed)
+        if isinstance(neck := scanner.model.neck, TwinNeck):
+            batches = scanner.batches(sample_of(photos, runtime.seeded(seed, "neck")))
+            maps = torch.cat([scanner.clean_maps(*batch)[-1].float() for batch in batches])
+            for branch in neck:
+                x, layers = maps, list(branch.children())
+                for conv, tanh in zip(layers[::2], layers[1::2]):
+                    narrow(conv, conv(x), _SPREAD)
+                    x = tanh(conv(x))
+            runtime.share_weights(neck)
 
     def rate_factor(self, mode: str, step: int, steps: int) -> float:
         recipe = self.recipe
