@@ -60,6 +60,8 @@ def test_a_run_resumes_in_every_phase_and_its_new_tensors_learn(recipe, creature
     train_tiny(creatures, tmp_path / "broken", resume=True, **settings)
     assert same_weights(tmp_path / "broken", tmp_path / "unbroken")
 
+    with pytest.raises(pinet_timm.PinetError, match="Classes share"):
+        pinet_timm.prune(tmp_path / "broken", creatures, tmp_path / "pruned", keep=0.01)
     tuned = train_tiny(creatures, tmp_path / "tuned", tmp_path / "broken")
     assert tuned.head.members == model.head.members
 

@@ -8,6 +8,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from pinet_timm.errors import PinetError
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.prototypes.survey import Survey
 
@@ -31,6 +32,12 @@ def thin_out(model: PrototypeNet, survey: Survey, keep: float | None) -> Tensor:
     fewest = _FEWEST if keep is None else max(1, min(_FEWEST, int(keep * scores.shape[1]) // model.num_classes))
     factors = torch.ones(scores.shape[1], dtype=torch.float64)
     uses = Counter(index for own in survey.members for index in own)
+    shared = sum(count > 1 for count in uses.values())
+    if keep is not None and shared > round(keep * len(factors)):
+        raise PinetError(
+            f"Classes share {shared} of this model's {len(factors)} prototypes, and pruning keeps those. "
+            "Raise --keep, or leave it out."
+        )
     drops = []
     for label in range(model.num_classes):
         own = torch.tensor([index for index in survey.members[label] if uses[index] == 1], dtype=torch.long)

@@ -46,7 +46,8 @@ class STProtoPNet(DenseMethod):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         head, bank, scores = batch.head, batch.head.bank(), batch.head.scores(batch.maps)
-        closest, parts = batch.closest.clamp(min=0), {}
+        closest = batch.closest.clamp(min=0)
+        parts: dict[str, Tensor] = {}
         for number, branch in enumerate(BRANCHES):
             here = head.branches(bank) == number
             slots = head.slots.where(here[head.slots], -1)
