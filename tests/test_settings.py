@@ -87,4 +87,6 @@ def test_help_opens_with_the_everyday_flags_and_groups_the_rest_by_method():
     first, *groups = pinet("train", "--help").out.split("options:")[1].split("\n\n")
     assert 8 <= first.count("\n  --") <= 12
     assert "--epochs" in first
-    assert [group.split(":")[0] for group in groups if "--sparsity" in group] == ["settings of protopnet"]
+    assert [group.split(":")[0] for group in groups if "--sparsity" in group] == [
+        "settings of protopnet, protopool, protopshare, st_protopnet, tesnet"
+    ]
