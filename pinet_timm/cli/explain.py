@@ -11,10 +11,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_images(parser)
     options.add_output(parser)
     parser.add_argument("--figures", action="store_true", help="also write a PNG figure for each photo")
+    about = "write the figures in this format: png, pdf or svg; may be repeated"
+    parser.add_argument("--figure-format", metavar="FORMAT", action="append", help=about)
+    add_source_names(parser)
+
+
+def add_source_names(parser: ArgumentParser) -> None:
+    about = "leave out the file names of training photos"
+    parser.add_argument("--no-source-names", dest="source_names", action="store_false", help=about)
 
 
 def run(args: Namespace) -> None:
-    given = {name: getattr(args, name) for name in ("boxes", "already_cropped", "figures", "overwrite")}
+    given = {name: getattr(args, name) for name in ("boxes", "already_cropped", "source_names", "overwrite")}
+    given["figures"] = args.figure_format or args.figures
     if not options.is_first_process():
         return
     with options.naming_bad_photos() as on_error:

@@ -1,5 +1,6 @@
 """A prediction and everything that it is made of."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -21,6 +22,7 @@ from pinet_timm.runs.patches import Patches
 
 NOISE_TRIALS = 5
 ROWS = 10  # shown for a class; any further evidence is one remainder
+MOST_PIXELS = 25_000_000  # of the picture that an explanation keeps
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Evidence:
         similarity: how far its best match in the photo exceeds `usual`, the level that other classes reach.
         box, peak: in the upright original's pixels.
         stability: the share of the noisy copies in which the peak stays put.
+        name: what a person has called the prototype, if anything.
     """
 
     prototype: int
@@ -45,6 +48,7 @@ class Evidence:
     stability: float
     usual: float
     classes: list[str]
+    name: str | None = None
 
 
 @dataclass
@@ -90,18 +94,29 @@ class ExplanationData(Case):
 
 
 def explanations(
-    model: PrototypeNet, photos: Sequence[Photo], already_cropped: bool = False, on_error: OnError = None
+    model: PrototypeNet,
+    photos: Sequence[Photo],
+    already_cropped: bool = False,
+    on_error: OnError = None,
+    source_names: bool = True,
+    pixels: int = MOST_PIXELS,
 ) -> Iterator[ExplanationData]:
+    """Explain each readable photo. Its `picture` has the original's resolution, up to `pixels` pixels."""
     scanner = Scanner.for_data(model, photos, "fp32", already_cropped)
     patches = Patches.of(model)
+    if patches and not source_names:
+        patches = patches.anonymous()
 
     def load(photo: Photo) -> tuple[View, Tensor]:
-        view = scanner.loader.view(photo)
-        return replace(view, image=preview(view.image)), view.pixels(model.img_size)
+        view = sharp = scanner.loader.view(photo)
+        (x0, y0, x1, y1), (width, height) = view.region, view.image.size
+        if 1.5 * width * height < min(pixels, (x1 - x0) * (y1 - y0)):  # a JPEG that was reduced for the model
+            sharp = scanner.loader.view(photo, math.isqrt(pixels) // 2)
+        return replace(view, image=preview(sharp.image, pixels)), view.pixels(model.img_size)
 
     for batch in readable_batches(photos, load, 4, on_error):
         group = [photo for photo, _ in batch]
-        maps, noisy = _clean_and_noisy_maps(scanner, group, torch.stack([pixels for _, (_, pixels) in batch]))
+        maps, noisy = _clean_and_noisy_maps(scanner, group, torch.stack([inputs for _, (_, inputs) in batch]))
         for index, (photo, (view, _)) in enumerate(batch):
             yield _explanation(model, patches, photo, view, maps[index], noisy[:, index])
 

@@ -1,63 +1,55 @@
 """Explanations of any number of photos, as one page."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from pinet_timm.explanation.evidence import NOISE_TRIALS, ROWS, Case, ExplanationData
+from pinet_timm.explanation.evidence import ExplanationData
+from pinet_timm.explanation.review import DOUBTFUL_MEANS, review_reasons
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.pages import rendering
-from pinet_timm.pages.pictures import spot
-from pinet_timm.runs.patches import Patches
+from pinet_timm.pages.album import Album
+from pinet_timm.pages.cases import Cases
 
 
-def explanation_page(model: PrototypeNet, patches: Patches | None, stream: Iterable[ExplanationData]) -> str:
-    geometry, about = model.geometry, rendering.about_model(model, patches)
-    album, photos = rendering.Album(geometry, patches), []
-    sources: dict[int, Any] = {}
-    for number, explanation in enumerate(stream):
-        for prototype in explanation.maps.keys() - sources.keys():
-            sources[prototype] = album.source(prototype)
-        photos.append(
+class ExplanationPage:
+    """A page for about `count` explanations by `model`. They are added one at a time, so that none need be kept."""
+
+    def __init__(self, model: PrototypeNet, count: int) -> None:
+        self.model, self.album = model, Album(model.geometry, count)
+        self.cases, self.has_patches = Cases(self.album), False
+        self.photos: list[dict[str, Any]] = []
+
+    def add(self, explanation: ExplanationData) -> None:
+        picture = self.album.add(len(self.photos), lambda: explanation.picture)
+        self.album.pictures[picture]["original"] = explanation.region[2] - explanation.region[0]
+        self.has_patches = explanation.patches is not None
+        self.photos.append(
             {
                 "name": explanation.image,
-                "picture": album.add(number, explanation.picture.copy),
+                "picture": picture,
                 "match": explanation.match,
-                "unfamiliar": explanation.unfamiliar,
-                "cases": [_case(explanation, case) for case in (explanation, explanation.runner_up) if case],
+                "review": review_reasons(explanation),
+                "cases": [self.cases.add(explanation, case) for case in (explanation, explanation.runner_up) if case],
             }
         )
-    _shorten_names(photos)
-    noise = {"trials": NOISE_TRIALS, "within": round(100 * geometry.stays_within / geometry.frame)}
-    data = {"model": about, "noise": noise, "photos": photos, "sources": sources, "pictures": album.pictures}
-    return rendering.render("explain", "Explanations", data)
 
-
-def _case(explanation: ExplanationData, case: Case) -> dict[str, Any]:
-    geometry = explanation.model.geometry
-    rows = [
-        {
-            "prototype": piece.prototype,
-            "of": piece.of_class,
-            **{name: round(getattr(piece, name), 4) for name in ("similarity", "weight", "contribution", "stability")},
-            **spot(geometry, geometry.in_frame(piece.peak, explanation.region), explanation.maps[piece.prototype]),
+    def html(self, unreadable: Sequence[dict[str, str]] = ()) -> str:
+        """The page. `unreadable` gives the `image` and `error` of each file that could not be explained."""
+        names = _short_names([photo["name"] for photo in self.photos] + [file["image"] for file in unreadable])
+        data = {
+            "model": rendering.about_model(self.model, self.has_patches),
+            "doubtful_means": DOUBTFUL_MEANS,
+            "photos": [photo | {"name": name} for photo, name in zip(self.photos, names)],
+            "unreadable": [file | {"image": name} for file, name in zip(unreadable, names[len(self.photos) :])],
         }
-        for piece in case.evidence[:ROWS]
-    ]
-    return {
-        "label": case.label,
-        "logit": case.logit,
-        "probability": case.probability,
-        "rows": rows,
-        "count": len(case.evidence),
-    }
+        return rendering.render("explain", "Explanations", data | self.cases.shared())
 
 
-def _shorten_names(photos: list[dict[str, Any]]) -> None:
+def _short_names(names: list[str]) -> list[str]:
     """A page gets handed on, so it leaves out the folders that all of its photos lie in."""
-    paths = [Path(photo["name"]).parts for photo in photos]
+    paths = [Path(name).parts for name in names]
     folders = zip(*(parts[:-1] for parts in paths))
-    shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
-    for photo, parts in zip(photos, paths):
-        photo["name"] = "/".join(parts[shared:])
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, folders)))
+    return ["/".join(parts[shared:]) for parts in paths]

@@ -63,7 +63,7 @@ class RatingQueue:
         state: dict[str, Any] = {"done": done, "count": self.count, "place": current}
         if current is not None:
             pair = self._drawn[current]
-            image = preview(self.scanner.loader.view(pair.photo, _SHOWN).image, _SHOWN)
+            image = preview(self.scanner.loader.view(pair.photo, _SHOWN).image, _SHOWN**2)
             state |= {
                 "label": pair.photo.label,
                 "prototype": pair.prototype,
@@ -76,7 +76,7 @@ class RatingQueue:
 def _highlighted(geometry: Geometry, similarity: Tensor) -> dict[str, Any]:
     """Only the map's top 5% glows, since that is the region which the reward model takes a rating to be about."""
     marks = spot(geometry, geometry.peaks(similarity[None])[0], highlight(similarity[None])[0])
-    return {name: value for name, value in marks.items() if name != "box"}
+    return {name: marks[name] for name in ("peak", "map")}
 
 
 def create_app(queue: RatingQueue) -> Flask:

@@ -12,8 +12,8 @@ from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation.metrics import percent
 from pinet_timm.evaluation.observation import explanation_figures, observe
 from pinet_timm.pages import rendering
-from pinet_timm.pages.atlas import thumbnail
-from pinet_timm.pages.pictures import spot
+from pinet_timm.pages.album import Album
+from pinet_timm.pages.pictures import as_seen, spot
 from pinet_timm.prototypes.highlights import reward
 from pinet_timm.prototypes.scan import Scanner
 
@@ -42,7 +42,7 @@ class StageReport:
 
     def page(self, scanner: Scanner, report: dict[str, Any], actions: dict[int, str]) -> str:
         """Shows the prototypes that began worst, each on a photo where it was as good as it typically was."""
-        model, album, labels = scanner.model, rendering.Album(scanner.model.geometry), scanner.labels(self.photos)
+        model, album, labels = scanner.model, Album(scanner.model.geometry), scanner.labels(self.photos)
         typical = []
         for label in labels.unique().tolist():
             rows = (labels == label).nonzero()[:, 0]
@@ -59,7 +59,7 @@ class StageReport:
                 }
                 for maps, rewards in self._maps
             )
-            picture = album.add(photo, partial(thumbnail, scanner, photo))
+            picture = album.add(photo, partial(as_seen, scanner, photo))
             action = actions.get(prototype, "kept")
             changes.append(
                 {

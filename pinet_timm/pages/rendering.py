@@ -1,59 +1,47 @@
 """Renders a self-contained page."""
 
+import re
+from importlib.resources import files
 from typing import Any
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pinet_timm.geometry import Geometry
 from pinet_timm.models.network import PrototypeNet
-from pinet_timm.pages.pictures import RAMP, data_url, spot
-from pinet_timm.runs.patches import Patches
 
 _TEMPLATES = Environment(loader=PackageLoader("pinet_timm.pages"), autoescape=True, undefined=StrictUndefined)
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+_IMPORT = re.compile(r'from "\./([\w-]+\.js)"')
 
 
 def render(name: str, title: str, data: dict[str, Any]) -> str:
-    """The page whose script is `<name>.js`. Scripts add users' text to a page only as text nodes."""
-    return _TEMPLATES.get_template("page.html").render(name=name, title=title, data=data | {"ramp": RAMP})
+    """The page whose script is `scripts/<name>.js`. Scripts add users' text to a page only as text nodes."""
+    imports = _modules(f"{name}.js", {})
+    return _TEMPLATES.get_template("page.html").render(name=name, title=title, data=data, imports=imports)
 
 
-def about_model(model: PrototypeNet, patches: Patches | None) -> dict[str, Any]:
+def _modules(script: str, found: dict[str, str]) -> dict[str, str]:
+    """A script and all that it imports, as an import map of data URLs. So modules need no server and no bundler."""
+    if script not in found:
+        code = (files("pinet_timm.pages") / "templates" / "scripts" / script).read_text("utf-8")
+        found[script] = "data:text/javascript;charset=utf-8," + quote(_IMPORT.sub(r'from "\1"', code))
+        for other in _IMPORT.findall(code):
+            _modules(other, found)
+    return found
+
+
+def about_model(model: PrototypeNet, has_patches: bool) -> dict[str, Any]:
     """The model's name and threshold, and a note on what its prototypes are if their patches cannot be shown."""
-    note = None
-    if not model.record.projected:
+    record, note = model.record, None
+    if not record.projected:
         note = (
             "This model's prototypes are learned vectors, not patches of real photos, so there is no training patch "
             "to show. The boxes show where each vector matches best."
         )
-    elif patches is None:
+    elif not has_patches:
         note = (
             "This model's prototypes are patches of training photos, but those photos did not come with it. "
             "The boxes show where each prototype matches best."
         )
-    return {"name": model.pretrained_cfg["architecture"], "note": note, "threshold": model.record.familiar_above}
-
-
-class Album:
-    """The pictures of a page, each stored once."""
-
-    def __init__(self, geometry: Geometry, patches: Patches | None = None) -> None:
-        self.geometry, self.patches = geometry, patches
-        self.pictures: list[dict[str, Any]] = []
-        self._places: dict[Any, int] = {}
-
-    def add(self, key: Any, make: Any, quality: int = 82) -> int:
-        """The index of the picture called `key`, made by `make()` if it is new."""
-        if key not in self._places:
-            image = make()
-            self._places[key] = len(self.pictures)
-            self.pictures.append({"url": data_url(image, quality), "aspect": round(image.width / image.height, 4)})
-        return self._places[key]
-
-    def source(self, prototype: int) -> dict[str, Any] | None:
-        """The training patch of a prototype, marked in its own photo."""
-        if (patches := self.patches) is None:
-            return None
-        source = patches.sources[prototype]
-        picture = self.add(source.file, lambda: self.geometry.from_input(patches.open(source.file), source.aspect))
-        return {"picture": picture, **spot(self.geometry, source.point)}
+    name = model.pretrained_cfg["architecture"]
+    return {"name": name, "note": note, "threshold": record.familiar_above, "projected": record.projected}

@@ -1,8 +1,10 @@
 """Explains one photo, or many as a page and a JSON file."""
 
+import io
 import json
+import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from html import escape
 from pathlib import Path
@@ -10,16 +12,17 @@ from pathlib import Path
 from PIL import Image
 
 from pinet_timm.data.inputs import ImageLike, Images, OnError, gather_photos
-from pinet_timm.data.photos import Box
+from pinet_timm.data.photos import Box, Photo
+from pinet_timm.data.pixels import UnreadablePhoto
 from pinet_timm.errors import PinetError
-from pinet_timm.explanation.evidence import ExplanationData, explanations
-from pinet_timm.pages.explanations import explanation_page
-from pinet_timm.pages.figure import draw_figure
-from pinet_timm.pages.report_files import DATA, FIGURES, PAGE, RECOGNISERS, REPORT, save_figure
+from pinet_timm.explanation.evidence import MOST_PIXELS, ExplanationData, explanations
+from pinet_timm.pages.explanations import ExplanationPage
+from pinet_timm.pages.report_files import DATA, FIGURE_FORMATS, FIGURES, PAGE, RECOGNISERS, REPORT, is_own_figure
 from pinet_timm.progress import progress
-from pinet_timm.runs.patches import Patches
 from pinet_timm.runs.store import ModelLike, load_model
 from pinet_timm.writer import writing_file, writing_folder
+
+logger = logging.getLogger(__name__)
 
 MAX_PHOTOS = 5000
 
@@ -29,19 +32,21 @@ class Explanation(ExplanationData):
 
     def figure(self, rows: int = 4) -> Image.Image:
         """The strongest evidence as one picture, for a paper."""
-        return draw_figure(self, rows)
+        return Image.open(io.BytesIO(_figure(self, "png", rows))).convert("RGB")
 
     def html(self) -> str:
-        return explanation_page(self.model, self.patches, [self])
+        page = ExplanationPage(self.model, 1)
+        page.add(self)
+        return page.html()
 
     def save(self, path: str | Path) -> None:
-        """Save it as a page (.html), as data (.json) or as a figure (.png). Only an explanation is replaced."""
+        """Save it as a page (.html), data (.json) or a figure (.png, .pdf, .svg). Only its own kind is replaced."""
         suffix = Path(path).suffix
         if suffix not in RECOGNISERS:
-            raise PinetError(f"An explanation is saved as .html, .json or .png, not as {Path(path).name}.")
+            raise PinetError(f"An explanation is saved as .html, .json, .png, .pdf or .svg, not as {Path(path).name}.")
         with writing_file(path, RECOGNISERS[suffix]) as draft:
-            if suffix == ".png":
-                save_figure(self.figure(), draft)
+            if suffix[1:] in FIGURE_FORMATS:
+                draft.write_bytes(_figure(self, suffix[1:]))
             else:
                 draft.write_text(self.html() if suffix == ".html" else json.dumps(self.to_dict(), indent=1), "utf-8")
 
@@ -51,16 +56,25 @@ class Explanation(ExplanationData):
         return f'<iframe {frame} srcdoc="{escape(self.html())}"></iframe>'
 
 
-def explain(model: ModelLike, image: ImageLike, box: Box | None = None, already_cropped: bool = False) -> Explanation:
+def explain(
+    model: ModelLike,
+    image: ImageLike,
+    box: Box | None = None,
+    already_cropped: bool = False,
+    *,
+    source_names: bool = True,
+) -> Explanation:
     """Explain one photo: a file or a Pillow image.
 
-    A model trained on box crops needs the object's `box` (x0, y0, x1, y1), or `already_cropped`.
+    A model trained on box crops needs the object's `box` (x0, y0, x1, y1), or `already_cropped`. Pages and
+    figures name the training photos that prototypes came from, unless `source_names` is off.
     """
     photos = gather_photos(image)
     if len(photos) > 1:
         raise PinetError("explain takes one photo. For a folder, use explain_all.")
     photo = replace(photos[0], box=box) if box else photos[0]
-    return Explanation(**vars(next(explanations(load_model(model), [photo], already_cropped))))
+    (found,) = explanations(load_model(model), [photo], already_cropped, source_names=source_names)
+    return Explanation(**vars(found))
 
 
 def explain_all(
@@ -70,38 +84,69 @@ def explain_all(
     *,
     boxes: str | Path | None = None,
     already_cropped: bool = False,
-    figures: bool = False,
+    figures: bool | str | Sequence[str] = False,
+    source_names: bool = True,
     overwrite: bool = False,
     on_error: OnError = None,
 ) -> Path:
     """Write `index.html` and `explanations.json` to the folder `output`, and return the page's path.
 
-    With `figures`, each photo also gets a PNG in `figures/`. The other arguments are as for `predict`.
+    With `figures`, each photo also gets a PNG in `figures/`, or a file in each format named: "png", "pdf" or "svg".
+    Photos that go to `on_error` are listed on the page and in the JSON. The other arguments are as for `predict`.
     """
+    formats = _formats(figures)
     with writing_folder(output, REPORT, overwrite) as folder:
-        photos = gather_photos(images, boxes)
+        photos = _without_own_figures(gather_photos(images, boxes))
         if len(photos) > MAX_PHOTOS:
             raise PinetError(
                 f"One page holds up to {MAX_PHOTOS} photos, and these are {len(photos)}. Explain them in parts."
             )
-        records: list[str] = []
+        model, records = load_model(model), []
+        page, unreadable = ExplanationPage(model, len(photos)), list[dict[str, str]]()
 
-        def recorded(stream: Iterable[ExplanationData]) -> Iterator[ExplanationData]:
-            for number, explanation in enumerate(progress(stream, "Explaining", len(photos)), 1):
-                records.append(json.dumps(explanation.to_dict()))
-                if figures:
-                    (folder.stage / FIGURES).mkdir(exist_ok=True)
-                    stem = os.fsencode(Path(explanation.image).stem[:80])[:200].decode(errors="ignore")
-                    path = folder.stage / FIGURES / f"{number:04}-{stem}.png"
-                    save_figure(Explanation(**vars(explanation)).figure(), path)
-                yield explanation
+        def note(error: UnreadablePhoto) -> None:
+            if on_error is None:
+                raise error
+            name = next((photo.name for photo in photos if str(error).startswith(f"{photo.name}: ")), "")
+            unreadable.append({"image": name, "error": str(error).removeprefix(f"{name}: ")})
+            on_error(error)
 
-        model = load_model(model)
-        page = explanation_page(
-            model, Patches.of(model), recorded(explanations(model, photos, already_cropped, on_error))
-        )
+        pixels = MOST_PIXELS if formats else min(MOST_PIXELS, page.album.useful_pixels)
+        stream = explanations(model, photos, already_cropped, note, source_names, pixels)
+        for number, explanation in enumerate(progress(stream, "Explaining", len(photos)), 1):
+            page.add(explanation)
+            records.append(json.dumps(explanation.to_dict()))
+            stem = os.fsencode(Path(explanation.image).stem[:80])[:200].decode(errors="ignore")
+            for kind in formats:
+                (folder.stage / FIGURES).mkdir(exist_ok=True)
+                (folder.stage / FIGURES / f"{number:04}-{stem}.{kind}").write_bytes(_figure(explanation, kind))
         if records:
+            # Readers take every entry of the list for a prediction, so the unreadable files get none of their own.
+            records[0] = json.dumps(json.loads(records[0]) | {"unreadable": unreadable})
             (folder.stage / DATA).write_text("[\n" + ",\n".join(records) + "\n]\n", "utf-8")
-            (folder.stage / PAGE).write_text(page, "utf-8")
+            (folder.stage / PAGE).write_text(page.html(unreadable), "utf-8")
             folder.commit()
     return folder.path / PAGE
+
+
+def _figure(explanation: ExplanationData, kind: str, rows: int = 4) -> bytes:
+    from pinet_timm.pages.figure import draw_figure  # which loads matplotlib
+
+    return draw_figure(explanation, rows, kind)
+
+
+def _formats(figures: bool | str | Sequence[str]) -> list[str]:
+    names = [figures] if isinstance(figures, str) else ["png"] if figures is True else list(figures or ())
+    if unknown := [name for name in names if name not in FIGURE_FORMATS]:
+        raise PinetError(f"A figure is written as png, pdf or svg, not as {unknown[0]}.")
+    return list(dict.fromkeys(names))
+
+
+def _without_own_figures(photos: list[Photo]) -> list[Photo]:
+    """Earlier reports and saved figures may lie among the photos."""
+    kept = [photo for photo in photos if not (isinstance(photo.source, Path) and is_own_figure(photo.source))]
+    if not kept:
+        raise PinetError("Found no photos there, only figures that pinet wrote.")
+    if len(kept) < len(photos):
+        logger.info("Passing over %d figures that pinet wrote.", len(photos) - len(kept))
+    return kept

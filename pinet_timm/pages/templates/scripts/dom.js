@@ -1,0 +1,30 @@
+// Builds elements. Strings become text nodes, so no name can ever be read as markup.
+
+const present = (children) => children.flat(9).filter((child) => child || child === 0);
+
+/** An element from a tag with classes ("p.soft"), its attributes and handlers, and children. Empty ones are left out. */
+export function h(tag, props, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const node = document.createElement(name);
+  if (classes.length) node.className = classes.join(" ");
+  for (const [key, value] of Object.entries(props ?? {})) {
+    if (key.startsWith("on")) node[key] = value;
+    else if (value !== undefined) node.setAttribute(key, value);
+  }
+  node.append(...present(children));
+  return node;
+}
+
+export const fill = (node, ...children) => node.replaceChildren(...present(children));
+
+/** A user's name for something, which may run from right to left without turning the sentence around it. */
+export const named = (text) => h("bdi", {}, text);
+
+export const flag = (text) => h("span.flag", {}, text);
+
+export const figure = (caption, content) => h("figure", {}, content, h("figcaption", {}, caption));
+
+export function bar(value, largest) {
+  const inner = h("i", { style: `width:${(100 * Math.abs(value)) / (largest || 1)}%` });
+  return h(value < 0 ? "div.bar.against" : "div.bar", { "aria-hidden": true }, inner);
+}
