@@ -8,6 +8,7 @@ import urllib.request
 from contextlib import contextmanager
 
 import pytest
+from browsing import PHONE, assert_accessible
 from helpers import PINET, pinet
 from playwright.sync_api import expect
 
@@ -98,7 +99,7 @@ def serving(*args):
 
 
 def test_rating_by_keyboard_survives_a_kill(run, creatures, browser, tmp_path):
-    file, page, errors = tmp_path / "ratings.csv", browser.new_page(), []
+    file, page, errors = tmp_path / "ratings.csv", browser.new_page(viewport=PHONE), []
     page.on("pageerror", errors.append)
 
     def press(key, done):
@@ -110,6 +111,8 @@ def test_rating_by_keyboard_survives_a_kill(run, creatures, browser, tmp_path):
     with serving(run, creatures, "--ratings", file, "--count", 5, "--rater", "=a") as address:
         page.goto(address)
         expect(page.get_by_role("status")).to_have_text("0 of 5 rated")
+        expect(page.locator("canvas")).to_be_visible()
+        assert_accessible(page)
         for key, done in (("5", 1), ("1", 2), ("u", 1), ("2", 2), ("s", 2), ("4", 3)):
             press(key, done)
             assert len(rows_of(file)) == done
@@ -122,7 +125,7 @@ def test_rating_by_keyboard_survives_a_kill(run, creatures, browser, tmp_path):
         expect(page.get_by_role("status")).to_have_text("3 of 5 rated")
         press("3", 4)
         press("1", 5)
-        expect(page.locator("h2")).to_have_text("All done")
+        expect(page.locator("h2").first).to_have_text("All done")
 
         for path, body, headers, status in (
             ("act", b'{"action": "undo"}', {"Content-Type": "application/json"}, 403),

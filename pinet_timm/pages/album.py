@@ -10,7 +10,7 @@ from pinet_timm.geometry import Geometry
 from pinet_timm.pages.pictures import data_url, spot
 from pinet_timm.runs.patches import Patches
 
-PAGE_BYTES = 36 * 2**20  # for all of a page's photos; a browser opens that in about a second
+PAGE_BYTES = 32 * 2**20  # for all of a page's photos; a browser opens that in about a second
 _FEWEST_PIXELS, _LIST_PIXELS = 200**2, 300**2
 
 

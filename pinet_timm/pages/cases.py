@@ -3,7 +3,7 @@
 from typing import Any
 
 from pinet_timm.explanation import summary
-from pinet_timm.explanation.evidence import NOISE_TRIALS, ROWS, Case, Evidence, ExplanationData
+from pinet_timm.explanation.evidence import NOISE_TRIALS, Case, Evidence, ExplanationData
 from pinet_timm.pages.album import Album
 from pinet_timm.pages.pictures import numbered_boxes, spot
 

@@ -28,9 +28,10 @@ def draw_figure(explanation: ExplanationData, rows: int, kind: str) -> bytes:
     inner, wide = _WIDTH - 2 * _MARGIN, photo.width > 1.9 * photo.height
     with plain_style():
         sheet = Sheet(_WIDTH)
-        warning = ", but unlike the photos that the model knows" if explanation.unfamiliar else ""
-        title = f"{explanation.label} ({summary.percent(explanation.probability)}){warning}"
-        top = sheet.text(_MARGIN, _MARGIN, inner, title, 11, weight="bold") + _GAP
+        top = sheet.text(_MARGIN, _MARGIN, inner, explanation.label, 11, weight="bold")
+        verdict = f"is the model's answer, with a probability of {summary.percent(explanation.probability)}."
+        warning = " The photo is unlike those that it knows." if explanation.unfamiliar else ""
+        top = sheet.text(_MARGIN, top, inner, verdict + warning, 8) + _GAP
 
         # A wide photo lies above the columns, and any other beside them.
         room = inner if wide else _PHOTO
@@ -77,7 +78,7 @@ def _headings(
         below = sheet.text(x + width, y, width, _number(gain, "+"), 8, weight="bold", color=colour, ha="right")
         sheet.rectangle(x, below, width, 0.04, color=_TRACK, linewidth=0)
         sheet.rectangle(x, below, width * abs(gain) / largest, 0.04, color=colour, linewidth=0)
-        below = sheet.text(x, below + 0.07, width, summary.finding(piece, True), 6.5)
+        below = sheet.text(x, below + 0.07, width, summary.finding(piece, True), 6)
         product = f"similarity {_number(round(100 * piece.similarity))} × {_number(round(100 * piece.weight))}"
         below = sheet.text(x, below, width, product, 6, color=_GREY)
         ends.append(sheet.text(x, below, width, f"stable under noise: {piece.stability:.0%}", 6, color=_GREY))
@@ -110,7 +111,7 @@ def _strip(sheet: Sheet, columns: list[float], y: float, width: float, caption: 
         return y
     top = y = sheet.text(columns[0], y + 0.06, 4, caption, 6.5, color=_GREY) + 0.02
     for x, (image, marks) in zip(columns, tiles):
-        size = _fitted(image, width, width)
+        size = _fitted(image, width, min(width, 1.1) if marks["window"] == _WHOLE else width)
         y = max(y, sheet.picture(x, top, size, image, marks["window"]))
         _outline(sheet, x, top, size, marks["box"], marks["window"])
     return y

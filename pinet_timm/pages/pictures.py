@@ -54,7 +54,7 @@ def spot(geometry: Geometry, point: Any, similarity: Tensor | None = None) -> di
     }
     marks: dict[str, Any] = {name: [round(share, 3) for share in values] for name, values in shares.items()}
     if similarity is not None:
-        marks["map"] = data_url(Image.fromarray((heat(similarity) * 255).round().byte().numpy()), 75, "webp")
+        marks["map"] = data_url(Image.fromarray((heat(similarity) * 255).round().byte().numpy()), 90, "webp")
     return marks
 
 

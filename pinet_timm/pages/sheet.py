@@ -22,7 +22,13 @@ logger = logging.getLogger(__name__)
 INK, DPI = "#1c1b22", 300
 _FONT, _LINE = "DejaVu Sans", 1.3 / 72
 # Text stays text in PDF and SVG, and the same figure gives the same bytes.
-_STYLE = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": SOFTWARE, "image.composite_image": False}
+_STYLE = {
+    "text.color": INK,
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": SOFTWARE,
+    "image.composite_image": False,
+}
 _METADATA: dict[str, dict[str, Any]] = {
     "png": {"Software": SOFTWARE},
     "pdf": {"Creator": SOFTWARE, "CreationDate": None},
@@ -50,14 +56,16 @@ class Sheet:
         rest = " ".join("".join(c if c >= " " else " " for c in words).split())
         families = [_FONT, *dict.fromkeys(filter(None, map(_fallback_font, rest)))]
         weight = style.pop("weight", "normal")  # which a fallback font may not have
-        font = font_manager.FontProperties(families, size=size, weight=weight if len(families) == 1 else "normal")
+        font = font_manager.FontProperties(
+            family=families, size=size, weight=weight if len(families) == 1 else "normal"
+        )
         while rest and (lines := lines - 1) >= 0:
             end = _fitting(rest, font, width)
-            gap = max(rest.rfind(" ", 0, end + 1), rest.rfind("/", 0, end) + 1)
+            gap = max(rest.rfind(" ", 0, end + 1), *(rest.rfind(joint, 0, end) + 1 for joint in "/_-"))
             if end < len(rest) and lines and gap > end // 3:
                 end = gap
             line = rest[: end - 1] + "…" if end < len(rest) and not lines else rest[:end]
-            self.axes.text(x, y + size / 72, line, fontproperties=font, parse_math=False, **{"color": INK} | style)
+            self.axes.text(x, y + size / 72, line, fontproperties=font, parse_math=False, **style)
             rest, y = rest[end:].lstrip(), y + size * _LINE
         return y
 

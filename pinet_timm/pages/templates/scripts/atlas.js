@@ -70,7 +70,7 @@ function entry(prototype) {
     isStray(prototype) && "fires on other classes",
     unchecked(prototype) && "not checked",
   ];
-  const detail = `Prototype ${index} · weight ${fixed(weightOf(prototype))}`;
+  const detail = [`Prototype ${index}`, h("br"), `weight ${fixed(weightOf(prototype))}`];
   return card(
     view && closeUp({ ...view, box: null, alt: "" }, true),
     listing(labelsOf(prototype)),

@@ -52,7 +52,7 @@ function zoom(title, views) {
       {},
       h("div.line.spread", {}, h("h2", {}, title), h("button.plain", { onclick: () => dialog.close() }, "Close")),
       h(
-        views.some(isWide) ? "div.panes.stacked" : "div.panes",
+        views.every(isWide) ? "div.panes.stacked" : "div.panes",
         {},
         views.map((view, i) => figure(caption(view), panes[i])),
       ),
