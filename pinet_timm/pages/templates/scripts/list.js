@@ -46,7 +46,8 @@ async function printEach(views) {
 }
 
 function followKeys(event) {
-  if (event.altKey || event.ctrlKey || event.metaKey || event.shiftKey || document.querySelector("dialog")) return;
+  if (event.altKey || event.ctrlKey || event.metaKey || event.shiftKey || document.querySelector("dialog[open]"))
+    return;
   const rel = { ArrowLeft: "prev", ArrowRight: "next", Escape: "up" }[event.key];
   document.querySelector(`nav a[rel=${rel}]`)?.click();
 }

@@ -86,4 +86,4 @@ export function zoomable(content, title, views) {
   return h("button.zoom", { "aria-label": `Enlarge: ${title}`, onclick: () => zoom(title, views) }, content);
 }
 
-addEventListener("hashchange", () => document.querySelector("dialog")?.close());
+addEventListener("hashchange", () => document.querySelector("dialog[open]")?.close());
