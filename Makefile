@@ -12,14 +12,20 @@ test: .venv/installed
 sweep: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m sweep
 
-quality: .venv/installed
+quality: .venv/installed node_modules/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	node_modules/.bin/biome ci --error-on-warnings
 
 reference: .venv/installed
 	$(BIN)/python docs/make_reference.py
+
+# package.json pins the one tool exactly, so there is no lock file.
+node_modules/installed: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund
+	touch $@
 
 .venv/installed: pyproject.toml
 	python3 -m venv .venv
