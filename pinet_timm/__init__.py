@@ -14,6 +14,7 @@ _HOMES = {
     "PinetError": "errors",
     "PrototypeNet": "models.network",
     "load_data": "data.layouts",
+    "inspect_data": "workflows.inspect",
     "draw_creatures": "data.creatures",
     "Recipe": "methods.recipe",
     "get_recipe": "methods.recipe",

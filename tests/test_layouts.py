@@ -12,7 +12,7 @@ from pinet_timm import PinetError, load_data
 
 
 def described(data):
-    return [(p.name, p.label, p.split, p.box, p.parts, bool(p.mask)) for p in data.photos]
+    return [(p.name, p.label, p.split, p.box, p.parts, bool(p.masks)) for p in data.photos]
 
 
 def test_cub_files_with_windows_line_ends(creatures, tmp_path):

@@ -18,6 +18,7 @@ from pinet_timm.errors import PinetError
 
 COMMANDS = (
     "demo",
+    "inspect",
     "train",
     "evaluate",
     "predict",

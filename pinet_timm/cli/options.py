@@ -1,7 +1,8 @@
 """Arguments and output that several subcommands share."""
 
 import os
-from argparse import ArgumentParser, Namespace
+import re
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,9 +22,36 @@ def add_ensemble(parser: ArgumentParser) -> None:
 
 
 def add_data(parser: ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a folder of labelled photos, or a Hub data set id")
-    parser.add_argument("--image-column", metavar="NAME", help="in Parquet and Hub data, where it is not obvious")
-    parser.add_argument("--label-column", metavar="NAME", help="likewise")
+    parser.add_argument("data", metavar="DATA", help="a folder of photos, a CSV file of labels, or a Hub data set id")
+    parser.add_argument("--image-column", metavar="NAME", help="a table's column of photos, where it is not obvious")
+    parser.add_argument("--label-column", metavar="NAME", help="likewise of labels; A,B,C for one-hot columns")
+    about = "a pattern whose first group is the label in a photo's name; or 'folder', or 'boxes'"
+    parser.add_argument("--labels-from", metavar="REGEX", help=about)
+    parser.add_argument("--masks", metavar="DIR", type=Path, help="a folder of masks that are named after their photos")
+    parser.add_argument("--ignore-splits", action="store_true", help="pool the data's own splits, and hold out anew")
+
+
+def add_group_by(parser: ArgumentParser) -> None:
+    about = "a column, 'folder', or a pattern for the photos' names, whose groups a split keeps whole"
+    parser.add_argument("--group-by", metavar="NAME", help=about)
+
+
+class _ImgSize(Action):
+    """Takes one number or two. argparse also hands it a DATA that follows them, which is passed on."""
+
+    def __call__(self, parser: ArgumentParser, args: Namespace, values: Any, option: str | None = None) -> None:
+        data = next((action for action in parser._actions if action.dest == "data"), None)
+        if data and args.data is None and len(values) > 1 and (not values[-1].isdecimal() or len(values) > 2):
+            *values, args.data = values
+            data.required = False
+        if len(values) > 2 or not all(re.fullmatch(r"-?\d+", value) for value in values):
+            parser.error(f"--img-size takes a side, or a height and a width, not {' '.join(values)}")
+        args.img_size = int(values[0]) if len(values) == 1 else tuple(map(int, values))
+
+
+def add_img_size(parser: ArgumentParser) -> None:
+    about = "a side, or a height and a width (default: 224, or a fixed-size backbone's own)"
+    parser.add_argument("--img-size", metavar="N", nargs="+", action=_ImgSize, help=about)
 
 
 def add_data_name(parser: ArgumentParser) -> None:
@@ -32,7 +60,8 @@ def add_data_name(parser: ArgumentParser) -> None:
 
 
 def data_of(args: Namespace) -> Any:
-    return pinet_timm.load_data(args.data, args.image_column, args.label_column, getattr(args, "group_by", None))
+    names = ("image_column", "label_column", "group_by", "masks", "labels_from", "ignore_splits")
+    return pinet_timm.load_data(args.data, **{name: getattr(args, name, None) for name in names})
 
 
 def add_output(parser: ArgumentParser, model: bool = False) -> None:

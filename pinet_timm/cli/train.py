@@ -1,5 +1,6 @@
 """Train a prototype classifier, and save it as a timm model folder."""
 
+import logging
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import Field, fields
 from typing import Any
@@ -18,14 +19,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--model", metavar="NAME_OR_MODEL", default="pinet_resnet34.tv_in1k", help=about)
     parser.add_argument("--recipe", choices=RECIPES, help="default: default, or a trained model's own settings")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --output")
-    parser.add_argument("--img-size", metavar="N", type=int, help="default: 224, or a fixed-size backbone's own")
+    options.add_img_size(parser)
     for name in _EVERYDAY_SETTINGS:
         _add_setting(parser, all_settings()[name])
 
     data: Any = parser.add_argument_group("reading the data")
     options.add_data(data)
-    data.add_argument("--group-by", metavar="NAME", help="a column, or 'folder', whose groups a split keeps whole")
-    data.add_argument("--crop", choices=("box", "none"), help="box trains on the data's box crops")
+    options.add_group_by(data)
+    data.add_argument("--crop", choices=("box", "none"), help="box trains on crops to the data's boxes or masks")
     options.add_skip(data)
     options.add_data_name(data)
 
@@ -61,9 +62,12 @@ def _add_setting(parser: Any, setting: Field[Any]) -> None:
 
 
 def run(args: Namespace) -> None:
+    from pinet_timm.data.inspection import in_brief  # which loads torch
+
     names = [*all_settings(), "seed", "crop", "img_size", "precision", "accumulate", "resume", "overwrite"]
     names += ["skip_unreadable", "cache_mb", "checkpoint_seconds", "log_with", "data_name"]
     given = {name: value for name in names if (value := getattr(args, name)) is not None}
     data = options.data_of(args)
+    logging.getLogger(__name__).info(in_brief(data))
     pinet_timm.train(data, args.model, args.output, args.recipe, pretrained=not args.no_pretrained, **given)
     options.say(args.output)

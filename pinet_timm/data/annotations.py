@@ -1,14 +1,22 @@
-"""A photo's parts and object mask, moved into the square frame of what the model sees. Only scoring reads them."""
+"""A photo's masks, boxes and parts, moved into the square frame of what the model sees."""
+
+import math
+from functools import reduce
+from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, ImageChops
 from torch import Tensor
 
-from pinet_timm.data.photos import Photo
+from pinet_timm.data.formats import open_image
+from pinet_timm.data.photos import Box, Photo, Source
+from pinet_timm.data.pixels import QUARTER_TURNS, is_deep, reading, stored_shape, turn_of
 
 Region = tuple[int, int, int, int]
+_CROP_BOXES: WeakKeyDictionary[Photo, Box] = WeakKeyDictionary()
 
 
 def parts_in_frame(photo: Photo, region: Region, frame: int) -> Tensor:
@@ -19,23 +27,113 @@ def parts_in_frame(photo: Photo, region: Region, frame: int) -> Tensor:
 
 
 def object_in_frame(photo: Photo, region: Region, frame: int) -> Tensor | None:
-    """Return (frame, frame), true on the object's mask or else on its box, unless the box is all that is in view."""
-    if photo.mask is not None:
-        with Image.open(photo.mask) as image:
-            mask = np.array(image.convert("L").crop(region).resize((frame, frame), Image.Resampling.BILINEAR))
-        return torch.from_numpy(mask > mask.max() / 2)
-    if photo.box is None or tuple(map(int, photo.box)) == region:
-        return None
-    centres = (torch.arange(frame) + 0.5) / frame
-    x, y = (region[axis] + centres * (region[axis + 2] - region[axis]) for axis in (0, 1))
-    x0, y0, x1, y1 = photo.box
-    return ((y >= y0) & (y <= y1))[:, None] & (x >= x0) & (x <= x1)
+    """Return (frame, frame), true on the photo's masks or else on its boxes.
+
+    It is all false where they are empty. It is None where the photo has neither, or its box is all that is in view.
+    """
+    if not photo.masks:
+        return _boxes_in_frame(photo, region, frame, 0)
+    mask = np.array(_mask(photo).crop(region).resize((frame, frame), Image.Resampling.BILINEAR))
+    return torch.from_numpy(mask > mask.max() / 2)
 
 
 def target_in_frame(photo: Photo, region: Region, frame: int) -> Tensor | None:
-    """As `object_in_frame`, but true wherever the mask touches a pixel, so that a thin crack is kept whole."""
-    if photo.mask is None:
-        return object_in_frame(photo, region, frame)
-    with Image.open(photo.mask) as image:
-        mask = torch.from_numpy(np.array(image.convert("L").crop(region)))
+    """As `object_in_frame`, but true wherever a mark touches a pixel, so that a thin crack is kept whole."""
+    if not photo.masks:
+        return _boxes_in_frame(photo, region, frame, 0 if photo.box else 0.499)
+    mask = torch.from_numpy(np.array(_mask(photo).crop(region)))
     return F.adaptive_max_pool2d((mask > mask.max() / 2)[None].float(), frame)[0] > 0
+
+
+def crop_box(photo: Photo) -> Box | None:
+    """Return the box round all of a photo's boxes, or else its masks. Where they are empty, it is the whole photo."""
+    if photo.box or not photo.annotated:
+        return photo.box
+    if photo not in _CROP_BOXES:
+        boxes = _boxes(photo)
+        if not boxes and photo.masks:
+            mask = _mask(photo)
+            half = np.asarray(mask).max() / 2
+            boxes = list(filter(None, [mask.point(lambda value: 255 * (value > half)).getbbox()]))
+        x0, y0, x1, y1 = zip(*boxes or [(0, 0, *_shape(photo)[0])])
+        left, top = round(min(x0)), round(min(y0))
+        _CROP_BOXES[photo] = left, top, max(round(max(x1)), left + 1), max(round(max(y1)), top + 1)
+    return _CROP_BOXES[photo]
+
+
+def _boxes_in_frame(photo: Photo, region: Region, frame: int, reach: float) -> Tensor | None:
+    """Mark the frame's pixels whose centre lies within `reach` such pixels of a box."""
+    boxes = _boxes(photo)
+    if not photo.annotated or (len(boxes) == 1 and tuple(map(int, crop_box(photo) or ())) == region):
+        return None
+    centres, marked = (torch.arange(frame) + 0.5) / frame, torch.zeros(frame, frame, dtype=torch.bool)
+    x, y = (region[axis] + centres * (region[axis + 2] - region[axis]) for axis in (0, 1))
+    dx, dy = (reach * (region[axis + 2] - region[axis]) / frame for axis in (0, 1))
+    for x0, y0, x1, y1 in boxes:
+        marked |= ((y >= y0 - dy) & (y <= y1 + dy))[:, None] & (x >= x0 - dx) & (x <= x1 + dx)
+    return marked
+
+
+def _shape(photo: Photo) -> tuple[tuple[int, int], Image.Transpose | None]:
+    with reading(photo.name):
+        return stored_shape(photo.read())
+
+
+def _lean(size: tuple[float, float], upright: tuple[int, int]) -> float:
+    """Return a number above 0 if `size` is wide or tall as `upright` is, below 0 if not, and 0 if either is square."""
+    return math.log(size[0] / size[1]) * math.log(upright[0] / upright[1])
+
+
+def _boxes(photo: Photo) -> list[Box]:
+    """Return the boxes in the upright photo's pixels."""
+    if photo.box or not photo.boxes:
+        return [photo.box] if photo.box else []
+    if not (canvas := photo.boxes.canvas):
+        return list(photo.boxes.corners)
+    size, turn = _shape(photo)
+    shares = np.array(photo.boxes.corners, float).reshape(-1, 2, 2) / canvas
+    if turn in QUARTER_TURNS and _lean(canvas, size) < 0:  # They were drawn on the photo as it is stored.
+        turns = Image.Transpose
+        mirrored = [turn in (turns.ROTATE_270, turns.TRANSVERSE), turn in (turns.ROTATE_90, turns.TRANSVERSE)]
+        shares = np.where(mirrored, 1 - shares[..., ::-1], shares[..., ::-1])
+    return [tuple(box) for box in (np.sort(shares, 1) * size).round(3).reshape(-1, 4).tolist()]
+
+
+def _mask(photo: Photo) -> Image.Image:
+    """Return all of a photo's masks as one grey image, bright on the object, that lies over the upright photo."""
+    size, turn = _shape(photo)
+    return reduce(ImageChops.lighter, (_read_mask(source, photo.name, size, turn) for source in photo.masks))
+
+
+def _read_mask(source: Source, name: str, size: tuple[int, int], turn: Image.Transpose | None) -> Image.Image:
+    with reading(str(source) if isinstance(source, Path) else f"the mask of {name}"):
+        image = open_image(source.read_bytes() if isinstance(source, Path) else source())
+        tagged = turn_of(image) is not None
+        image.load()
+        mask = Image.fromarray(_brightness(image))
+    if tagged:
+        turn = turn_of(image)
+    elif turn in QUARTER_TURNS and _lean(mask.size, size) > 0:  # It was drawn on the upright photo.
+        turn = None
+    return (mask if turn is None else mask.transpose(turn)).resize(size, Image.Resampling.BILINEAR)
+
+
+def _brightness(image: Image.Image) -> np.ndarray:
+    """Return uint8 (height, width), from 0 on the background to 255 on the object, however the mask tells them."""
+    if is_deep(image):
+        values = np.nan_to_num(np.asarray(image, np.float32)).clip(0)
+        if values.max() > 255 or (values != values.round()).any():
+            values = values * (255 / values.max())
+    else:
+        colours = np.asarray(image.convert("RGBA")).astype(np.int16)
+        values, alpha = colours[..., 0], colours[..., 3]
+        if alpha.min() < 255:
+            return alpha.astype(np.uint8)
+        if np.ptp(colours[..., :3], axis=2).max() > 16:  # Any colour but the darkest marks something.
+            background = colours.reshape(-1, 4)[colours.sum(2).argmin()]
+            return 255 * (np.abs(colours - background).max(2) > 48).astype(np.uint8)
+    if values.min() >= 1 and 2 <= values.max() <= 3:  # A trimap has 1 on the object, 2 behind it and 3 on its edge.
+        return 255 * (values != 2).astype(np.uint8)
+    if values[values < 255].max(initial=0) < 32:  # Numbers of classes or objects, and perhaps 255 for their edges.
+        return 255 * (values > 0).astype(np.uint8)
+    return values.astype(np.uint8)

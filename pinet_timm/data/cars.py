@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from pinet_timm.data.folders import list_images
+from pinet_timm.data.files import list_images
 from pinet_timm.data.photos import Data, Photo
 from pinet_timm.errors import PinetError
 

@@ -53,7 +53,7 @@ def _read(root: Path, name: str) -> Data:
                 split={"1": "train", "0": "test"}[in_train[key]] if in_train else None,
                 box=box,
                 parts=[part[1:] for part in sorted(parts[key])] or None,
-                mask=mask if mask and mask.is_file() else None,
+                masks=(mask,) if mask and mask.is_file() else (),
             )
         )
     return Data(name, photos, list(classes.values()))

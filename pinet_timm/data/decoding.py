@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from pinet_timm.data.annotations import crop_box
 from pinet_timm.data.photos import Photo
 from pinet_timm.data.pixels import MAX_PIXELS, Pixels, UnreadablePhoto, is_deep, read_pixels, reading, upright
 from pinet_timm.data.scale import PixelScale, flatten, to_rgb
@@ -62,9 +63,9 @@ def decode_file(
     if not crop:
         whole = read_pixels(content, at_least)
         return View(to_rgb(whole, scale), (0, 0, *whole.size), whole.size), whole
-    if photo.box is None:
+    if (box := crop_box(photo)) is None:
         raise PinetError(f"{photo.name} has no box to crop to.")
-    x0, y0, x1, y1 = map(int, photo.box)
+    x0, y0, x1, y1 = map(int, box)
     region = (x0, y0, x1, y1)
     if min(x1 - x0, y1 - y0) < 1 or (x1 - x0) * (y1 - y0) > MAX_PIXELS:
         raise ValueError(f"it has no usable box (got {region})")
@@ -81,7 +82,8 @@ def from_image(image: Image.Image, name: str = "image") -> Photo:
     if image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and (file := getattr(image, "filename", "")):
         # Pillow has dropped the low bits of a 16-bit colour file, so an image that is still unchanged is read again.
         with suppress(UnreadablePhoto), reading(name), Image.open(file) as stored:
-            if stored.tobytes() == image.tobytes() and stored.getexif() == image.getexif():
+            single = not getattr(stored, "is_animated", False)
+            if single and stored.tobytes() == image.tobytes() and stored.getexif() == image.getexif():
                 content = Path(os.fsdecode(file)).read_bytes()
                 return Photo(name, lambda: content)
     image.load()

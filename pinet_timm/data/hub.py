@@ -15,8 +15,10 @@ from huggingface_hub import auth_check
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from pinet_timm.connection import hub_answers
-from pinet_timm.data.folders import LABEL_COLUMN
-from pinet_timm.data.photos import Data, Photo, printable, split_named
+from pinet_timm.data.label_columns import ONE_LABEL
+from pinet_timm.data.label_tables import MASK_COLUMN
+from pinet_timm.data.photos import Data, Photo, Source, plain_number, printable, split_named
+from pinet_timm.data.tables import LABEL_COLUMN
 from pinet_timm.errors import PinetError, listing
 
 logger = logging.getLogger(__name__)
@@ -125,7 +127,11 @@ def read_datasets(
         if isinstance(table.features[image], datasets.Image):
             images = images.cast_column(image, datasets.Image(decode=False))
         groups = table[group_by][:] if group_by else [None] * len(table)
-        values = [value if value is None or names else str(value) for value in table[label][:]]
+        values = table[label][:]
+        if several := next((v for v in values if (len(v) > 1 if isinstance(v, list) else "|" in str(v))), None):
+            raise PinetError(f"{several!r} in the column {label!r} is several labels. {ONE_LABEL}")
+        values = [value if value is None or names else plain_number(str(value)) for value in values]
+        masks = _masks(table, image)
         if not photos and set(values) == {"-1", "1"}:  # Here -1 is one of two classes, and not a hidden label.
             hidden.remove("-1")
         rows = [row for row, value in enumerate(values) if value not in hidden] if set(values) != {"-1"} else []
@@ -134,7 +140,16 @@ def read_datasets(
         for row in rows:
             source = partial(_image_bytes, images, row, image)
             group = None if groups[row] is None else str(groups[row])
-            photos.append(
-                Photo(f"{title}/{row}", source, names[values[row]] if names else values[row], split, group=group)
-            )
-    return Data(name, photos, list(classes))
+            own = names[values[row]] if names else values[row]
+            photos.append(Photo(f"{title}/{row}", source, own, split, masks=masks.get(row, ()), group=group))
+    return Data(name, photos, list(classes), layout="a datasets table")
+
+
+def _masks(table: Any, image: str) -> dict[int, tuple[Source, ...]]:
+    """Return the mask of each row that has one."""
+    pictures = [name for name, kind in table.features.items() if isinstance(kind, datasets.Image) and name != image]
+    if not (column := next((name for name in pictures if name.lower() in MASK_COLUMN), None)):
+        return {}
+    masks = table.select_columns(column).cast_column(column, datasets.Image(decode=False))
+    present = masks.with_format("arrow")[:][column].is_valid().to_pylist()
+    return {row: (partial(_image_bytes, masks, row, column),) for row, there in enumerate(present) if there}

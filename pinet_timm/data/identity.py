@@ -24,12 +24,14 @@ class Identity:
         thumbnail: uint8 (3, 32, 32), stretched to full contrast.
         levels: the range of its values, if it has more than 8 bits.
         taken: when it was taken, by its EXIF data.
+        size: its upright width and height.
     """
 
     digest: str
     thumbnail: np.ndarray
     levels: Levels | None
     taken: datetime | None
+    size: tuple[int, int] = (0, 0)
 
 
 def identify(content: bytes, decoded: Pixels | None = None) -> Identity:
@@ -45,7 +47,7 @@ def identify(content: bytes, decoded: Pixels | None = None) -> Identity:
     small = small[::2] + small[1::2]
     small = (small[:, ::2] + small[:, 1::2]).transpose(2, 0, 1)
     thumbnail = ((small - small.min()) * (255 / max(float(np.ptp(small)), 1))).round().astype(np.uint8)
-    return Identity(short_hash(repr(decoded.size).encode() + values), thumbnail, levels, decoded.taken)
+    return Identity(short_hash(repr(decoded.size).encode() + values), thumbnail, levels, decoded.taken, decoded.size)
 
 
 def short_hash(content: bytes) -> str:

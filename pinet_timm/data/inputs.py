@@ -8,23 +8,17 @@ from typing import TypeVar
 from PIL import Image
 
 from pinet_timm.data.decoding import UnreadablePhoto, from_image
-from pinet_timm.data.folders import NameFinder, list_images
+from pinet_timm.data.files import list_images
 from pinet_timm.data.loader import ahead
+from pinet_timm.data.names import NameFinder
 from pinet_timm.data.photos import Box, Photo
-from pinet_timm.data.tables import IMAGE_COLUMN, read_table
+from pinet_timm.data.tables import CORNERS, IMAGE_COLUMN, read_table
 from pinet_timm.errors import PinetError
 
 T = TypeVar("T")
 ImageLike = str | Path | Image.Image | Photo
 Images = ImageLike | Iterable[ImageLike]
 OnError = Callable[[UnreadablePhoto], None] | None
-
-_CORNERS = {
-    "x0": ("x0", "xmin", "x_min", "left"),
-    "y0": ("y0", "ymin", "y_min", "top"),
-    "x1": ("x1", "xmax", "x_max", "right"),
-    "y1": ("y1", "ymax", "y_max", "bottom"),
-}
 
 
 def gather_photos(images: Images, boxes: str | Path | None = None) -> list[Photo]:
@@ -48,8 +42,8 @@ def _with_boxes(photos: list[Photo], table: Path) -> list[Photo]:
     unique = list(dict.fromkeys(names))
     finder = NameFinder(unique)
     found: dict[str, Box] = {}
-    for row in read_table(table, {"image": IMAGE_COLUMN, **_CORNERS}):
-        x0, y0, x1, y1 = map(row.number, _CORNERS)
+    for row in read_table(table, {"image": IMAGE_COLUMN, **CORNERS}):
+        x0, y0, x1, y1 = map(row.number, CORNERS)
         if x1 - x0 < 1 or y1 - y0 < 1:
             raise row.error("x1 and y1 must be greater than x0 and y0. They are the far corner in pixels, not a size.")
         typed = row.cells["image"]

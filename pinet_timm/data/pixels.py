@@ -1,6 +1,5 @@
 """Reads a file's bytes as upright pixels, at the depth at which they were stored."""
 
-import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from datetime import datetime
 import numpy as np
 from PIL import ExifTags, Image
 
+from pinet_timm.data.formats import open_image
 from pinet_timm.errors import PinetError
 
 _BAD_FILE = (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
@@ -27,6 +27,7 @@ _UPRIGHT = {
     7: _TURN.TRANSVERSE,
     8: _TURN.ROTATE_90,
 }
+QUARTER_TURNS = [_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)]
 
 
 class UnreadablePhoto(PinetError):
@@ -76,7 +77,7 @@ def jpeg_reduction(side: int, at_least: int | None) -> int:
 
 def read_pixels(content: bytes, at_least: int | None = None, side: int | None = None) -> Pixels:
     """Decode a file. A large JPEG is reduced as far as `jpeg_reduction` allows for `side`, or for its shorter side."""
-    image = Image.open(io.BytesIO(content))
+    image = open_image(content)
     stored, jpeg = image.size, image.format in ("JPEG", "MPO")
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width} x {image.height} pixels is over the limit of {MAX_PIXELS // 10**6} million")
@@ -96,14 +97,23 @@ def is_deep(image: Image.Image) -> bool:
 
 def upright(image: Image.Image) -> Image.Image:
     """Turn a loaded image as its EXIF data says. Pillow's function also rewrites the tags, and fails on bad ones."""
-    turn = _turn(image)
+    turn = turn_of(image)
     return image if turn is None else image.transpose(turn)
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def turn_of(image: Image.Image) -> Image.Transpose | None:
     with suppress(Exception):  # Pillow raises errors of many types for damaged tags.
         return _UPRIGHT.get(int(image.getexif()[ExifTags.Base.Orientation]))
     return None
+
+
+def stored_shape(content: bytes) -> tuple[tuple[int, int], Image.Transpose | None]:
+    """Return a photo's upright width and height, and the turn that makes its stored pixels upright."""
+    image = open_image(content)
+    turn = turn_of(image) if image.format != "HEIF" else _UPRIGHT.get(image.info.get("original_orientation") or 1)
+    # Pillow gives these two formats' sizes upright already.
+    swap = turn in QUARTER_TURNS and image.format not in ("TIFF", "HEIF")
+    return (image.height, image.width) if swap else image.size, turn
 
 
 def _time_taken(image: Image.Image) -> datetime | None:
@@ -123,5 +133,5 @@ def _deep_colour(image: Image.Image, content: bytes) -> list[Image.Image]:
 
     values = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content)
     planes = values if tags.get(ExifTags.Base.PlanarConfiguration) == 2 else np.moveaxis(values, 2, 0)
-    bands, turn = [Image.fromarray(plane) for plane in planes[: 3 if len(planes) > 2 else 1]], _turn(image)
+    bands, turn = [Image.fromarray(plane) for plane in planes[: 3 if len(planes) > 2 else 1]], turn_of(image)
     return bands if turn is None else [band.transpose(turn) for band in bands]

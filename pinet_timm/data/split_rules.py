@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from pinet_timm.data.annotations import crop_box
 from pinet_timm.data.copies import find_copies, signatures
 from pinet_timm.data.decoding import to_image
 from pinet_timm.data.identity import Identity, short_hash
@@ -27,7 +28,7 @@ class Rules:
 
     def shown(self, photo: Photo) -> Hashable:
         """Return a value that is equal for photos that show the model the very same thing."""
-        return photo.digest, photo.box if self.loader.crop else None
+        return photo.digest, crop_box(photo) if self.loader.crop else None
 
     def copies(self, photos: Sequence[Photo]) -> Iterable[Sequence[int]]:
         """Return the pairs of places in `photos` that are copies of each other."""

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from pinet_timm.data.annotations import crop_box
 from pinet_timm.data.audit import audit, complaint_about
 from pinet_timm.data.families import Family, find_families
 from pinet_timm.data.identity import short_hash
@@ -55,7 +56,7 @@ def make_splits(
     complaint = complaint_about(list(unreadable.values()), skip_unreadable)
     rules = (Format1Rules if format_version == 1 else Rules)(identities, loader)
     try:
-        splits = _split(data, rules, seed, earlier or SplitRecord())
+        splits = split_photos(data, rules, seed, earlier or SplitRecord())
     except PinetError as error:
         raise PinetError(f"{complaint}\n{error}".strip()) from None
     if complaint:
@@ -65,7 +66,8 @@ def make_splits(
     return splits
 
 
-def _split(data: Data, rules: Rules, seed: int, earlier: SplitRecord) -> Splits:
+def split_photos(data: Data, rules: Rules, seed: int, earlier: SplitRecord) -> Splits:
+    """Do the work of `make_splits` on photos that have been checked."""
     train, val, test = (
         [photo for photo in data.split(*names) if photo in rules.identities]
         for names in (("train", None), ("val",), ("test",))
@@ -91,7 +93,8 @@ def _split(data: Data, rules: Rules, seed: int, earlier: SplitRecord) -> Splits:
         kept = {photo for family in families for photo in family}
         train = [photo for photo in train if photo in kept]
 
-    content = [[(rules.name(photo), photo.label, photo.box) for photo in photos] for photos in (train, val)]
+    box = crop_box if rules.loader.crop else lambda photo: photo.box
+    content = [[(rules.name(photo), photo.label, box(photo)) for photo in photos] for photos in (train, val)]
     record, test = _record(train, val, test, rules, earlier)
     return Splits(train, val, test, record, short_hash(repr(content).encode()))
 
@@ -189,9 +192,11 @@ def _hold_out(
 def _check_classes(data: Data, train: Sequence[Photo]) -> None:
     sizes = Counter(photo.label for photo in train)
     if small := [name for name in data.classes if sizes[name] < MIN_CLASS_PHOTOS]:
+        tested = {photo.label for photo in data.split("val", "test")}
+        pool = " Some have only test photos: --ignore-splits pools the splits." if tested & {*small} - {*sizes} else ""
         raise PinetError(
             f"Each class needs at least {MIN_CLASS_PHOTOS} different training photos. These have fewer: "
-            f"{listing(small, 50)}. Add photos, or remove the classes."
+            f"{listing(small, 50)}. Add photos, or remove the classes.{pool}"
         )
     if len(sizes) < 2:
         raise PinetError(f"Training needs at least 2 classes, and {data.name} has only {listing(sizes)}.")

@@ -42,7 +42,7 @@ class Scanner:
     ) -> "Scanner":
         """Crops `photos` as the model was trained."""
         crop = model.record.crop == "box" and not already_cropped
-        if crop and not all(photo.box for photo in photos):
+        if crop and not all(photo.annotated for photo in photos):
             raise PinetError(
                 "This model was trained on box crops, and these photos have no boxes. Pass --already-cropped if they "
                 "are crops; predict and explain also take --boxes FILE."

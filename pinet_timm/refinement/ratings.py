@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pinet_timm.data.folders import NameFinder
+from pinet_timm.data.names import NameFinder
 from pinet_timm.data.photos import Photo
 from pinet_timm.data.tables import IMAGE_COLUMN, Row, as_text, read_table
 from pinet_timm.models.network import PrototypeNet

@@ -26,14 +26,20 @@ def simulate_ratings(model: ModelLike, data: Any, ratings: str | Path, count: in
     model = load_model(model)
     photos, _ = photos_to_learn_from(load_data(data), split_record(model))
     scanner = Scanner.for_data(model, photos, "auto")
-    if not all(photo.mask or (photo.box and not scanner.loader.crop) for photo in photos):
-        raise PinetError("A simulated rater needs a mask for every photo, or a box if the model sees whole photos.")
+    usable = {photo for photo in photos if photo.masks or (photo.annotated and not scanner.loader.crop)}
+    if not usable:
+        raise PinetError("A simulated rater needs training photos with masks, or boxes if the model sees whole photos.")
     file = RatingsFile(Path(ratings), model, photos)
     done = {(rating.photo, rating.prototype) for rating in file.read() if rating.rater == SIMULATED}
     pairs = (pair for pair in informative_pairs(scanner, photos, seed) if (pair.photo, pair.prototype) not in done)
+    masked = (
+        (pair, object_in_frame(pair.photo, scanner.loader.region(pair.photo), FRAME))
+        for pair in pairs
+        if pair.photo in usable
+    )
     new = []
-    for pair in islice(pairs, max(0, count - len(done))):
-        mask = object_in_frame(pair.photo, scanner.loader.region(pair.photo), FRAME)
+    # A flawless part has an empty mask, and no place on it is right or wrong.
+    for pair, mask in islice((one for one in masked if one[1] is None or one[1].any()), max(0, count - len(done))):
         share = 1.0 if mask is None else float(activation_precision(pair.map[None], mask))
         new.append(Rating(pair.photo, pair.prototype, rating_for(share), SIMULATED))
     file.add(new)

@@ -1,14 +1,17 @@
 """What a run starts from: a timm backbone, or a trained model to fine-tune."""
 
 import difflib
+import logging
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from timm.layers import to_2tuple
 from timm.models import get_pretrained_cfg, split_model_name_tag
 
+from pinet_timm.data.photos import Data, plain_number
 from pinet_timm.data.split_record import SplitRecord
 from pinet_timm.errors import PinetError, listing
 from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_name_for, recipe_of
@@ -19,6 +22,9 @@ from pinet_timm.models.record import Record
 from pinet_timm.runs import store
 from pinet_timm.runs.patches import fingerprint
 
+logger = logging.getLogger(__name__)
+
+ImgSize = int | tuple[int, int] | None
 _IMG_SIZE = 224
 _ABOUT_THE_PHOTOS = ("flip", "rotation")  # these stay true of a model's photos under any recipe
 
@@ -44,7 +50,22 @@ class StartingPoint:
 
     def keeps_head(self, classes: list[str]) -> bool:
         """Whether the model already has prototypes for exactly these classes."""
-        return self.trained is not None and set(classes) == set(self.trained.label_names)
+        own = self.trained.label_names if self.trained else []
+        return sorted(classes) in (sorted(own), sorted(map(plain_number, own)))
+
+    def crop(self, given: str | None, data: Data) -> str:
+        """What to crop to. Unasked, masks and detection boxes crop only a model's own classes, if it saw crops."""
+        bare = [photo.name for photo in data.photos if not photo.annotated]
+        if given == "box" and bare:
+            raise PinetError(f"--crop box needs a box or a mask for every photo. These have none: {listing(bare, 3)}.")
+        boxed = all(photo.box for photo in data.photos)
+        crop = given or (self.record.crop if boxed or (not bare and self.keeps_head(data.classes)) else "none")
+        if crop == "box" and not boxed:
+            logger.warning(
+                "Each photo is cropped to what is marked on it, or left whole if nothing is. New photos will need "
+                "boxes too, and where only defects are marked, the crop itself gives the class away."
+            )
+        return crop
 
     def recipe(self, given: str | Recipe | None, changes: dict[str, Any], classes: list[str]) -> tuple[str, Recipe]:
         """The name and the settings of what will run. Fine-tuning takes the model's own, unless others are `given`."""
@@ -69,8 +90,8 @@ class StartingPoint:
             )
         return name, get_recipe(recipe, **fixed)
 
-    def create(self, classes: list[str], recipe: Recipe, img_size: int | None, pretrained: bool) -> PrototypeNet:
-        if img_size is not None and not 32 <= img_size <= 2048:
+    def create(self, classes: list[str], recipe: Recipe, img_size: ImgSize, pretrained: bool) -> PrototypeNet:
+        if img_size is not None and not all(32 <= side <= 2048 for side in to_2tuple(img_size)):
             raise PinetError(f"--img-size must be from 32 to 2048, not {img_size}.")
         model = (
             self._adapt(classes, recipe, img_size) if self.trained else self._new(classes, recipe, img_size, pretrained)
@@ -84,7 +105,7 @@ class StartingPoint:
             raise PinetError(f"{self.name} does not run at {model.img_size} pixels. Try another --img-size.") from error
         return model
 
-    def _new(self, classes: list[str], recipe: Recipe, img_size: int | None, pretrained: bool) -> PrototypeNet:
+    def _new(self, classes: list[str], recipe: Recipe, img_size: ImgSize, pretrained: bool) -> PrototypeNet:
         cfg = get_pretrained_cfg(self.name)
         backbone = get_pretrained_cfg(self.name.removeprefix(PREFIX))
         if pretrained and not (backbone and backbone.has_weights):
@@ -95,7 +116,7 @@ class StartingPoint:
             self.name, pretrained=pretrained, num_classes=len(classes), img_size=size, **recipe.model_args()
         )
 
-    def _adapt(self, classes: list[str], recipe: Recipe, img_size: int | None) -> PrototypeNet:
+    def _adapt(self, classes: list[str], recipe: Recipe, img_size: ImgSize) -> PrototypeNet:
         model = store.load_model(self.name, img_size=img_size) if img_size else self.trained
         assert model is not None
         base = model.pretrained_cfg.get("hf_hub_id", "").partition("@")[0] or model.record.base_model

@@ -43,7 +43,7 @@ def train(
     *,
     seed: int = 0,
     crop: str | None = None,
-    img_size: int | None = None,
+    img_size: int | tuple[int, int] | None = None,
     pretrained: bool = True,
     precision: str = "auto",
     accumulate: int = 1,
@@ -80,12 +80,7 @@ def train(
         recipe_name, recipe = start.recipe(recipe, settings, data.classes)
         if old_run := format_1_identity(output) if resume and not overwrite else {}:
             recipe = as_begun(recipe, settings, old_run)
-        boxed = all(photo.box for photo in data.photos)
-        if crop == "box" and not boxed:
-            raise PinetError(
-                f"--crop box needs a box for every photo, as the CUB and Cars layouts have. {data.name} has not."
-            )
-        crop = crop or (start.record.crop if boxed else "none")
+        crop = start.crop(crop, data)
 
         torch.manual_seed(seed)
         net = runtime.place(start.create(data.classes, recipe, img_size, pretrained))
