@@ -4,7 +4,7 @@
         --recipes paper evalprotopnet protopnet --backbones vgg16 resnet34.tv_in1k --seeds 0 1 2
 
 A recipe may carry changes, as in `paper,guidance=false,schedule=cosine`.
-The recipe `linear` is a plain fine-tuned classifier.
+The recipe `linear` is a plain fine-tuned classifier, whose one setting is its learning rate: `linear,rate=1e-3`.
 
 `--paper` runs every cell of the PINet paper's Tables 1 to 4:
 
@@ -23,7 +23,7 @@ from typing import Any
 import torch
 
 import pinet_timm
-from benchmarks.linear import linear_accuracy
+from benchmarks.finetune import PASSES, baseline
 from benchmarks.tables import CNNS, METHODS, UNGUIDED, VITS, tables
 from pinet_timm import runtime
 from pinet_timm.data.photos import Data
@@ -61,15 +61,15 @@ def with_changes(recipe: str, changes: Sequence[str]) -> str:
     return recipe if name == "linear" else ",".join([name, *changes, *own])
 
 
-def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: bool) -> None:
+def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: bool) -> dict[str, Any]:
+    """Train and score one cell in `folder`, as far as that is not done. Returns its result."""
     file = folder.with_name(folder.name + ".json")
     result = json.loads(file.read_text()) if file.exists() else dict(cell)
     recipe, *changes = cell["recipe"].split(",")
     if recipe == "linear":
         if "scores" not in result:
-            result["scores"] = {
-                "accuracy": linear_accuracy(data, cell["backbone"], cell["crop"], cell["seed"], cell["epochs"])
-            }
+            passes = cell["epochs"] or PASSES
+            result |= baseline(data, cell["backbone"], cell["crop"], cell["seed"], passes, **_settings(changes))
     else:
         settings = _settings(changes) | ({"epochs": cell["epochs"]} if cell["epochs"] else {})
         if not (folder / "config.json").exists():
@@ -90,6 +90,7 @@ def run(data: Data, cell: dict[str, Any], folder: Path, quick: bool, uncertain: 
     if runtime.processes().is_main_process:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(result, indent=1))
+    return result
 
 
 def run_all(data: Data, args: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import broadcast, gather_object, parse_flag_from_env
+from accelerate.utils import broadcast, gather_object, parse_flag_from_env, reduce
 from torch import Tensor, nn
 
 from pinet_timm.devices import memory_format
@@ -57,6 +57,10 @@ def my_share(items: Sequence[T]) -> Sequence[T]:
 
 def from_all(results: list[T]) -> list[T]:
     return gather_object(results) if processes().num_processes > 1 else results
+
+
+def mean_over_all(values: Tensor) -> Tensor:
+    return reduce(values, "mean") if processes().num_processes > 1 else values
 
 
 @torch.no_grad()

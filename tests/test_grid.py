@@ -2,11 +2,11 @@ import json
 import sys
 from collections import Counter
 
+from benchmarks.linear import linear_accuracy
 from helpers import ROOT, TINY, process
 
 import pinet_timm
 from benchmarks.grid import paper_cells, thinned, with_changes
-from benchmarks.linear import linear_accuracy
 from benchmarks.tables import CNNS, VITS, tables
 
 

@@ -9,7 +9,7 @@ import pinet_timm
 from pinet_timm.cli import options
 from pinet_timm.methods.recipe import METHODS, RECIPES, Recipe
 
-_EVERYDAY_SETTINGS = ("epochs", "batch_size", "flip", "rotation")
+_EVERYDAY_SETTINGS = ("epochs", "batch_size", "flip", "rotation", "guide")
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -51,6 +51,20 @@ def anchor(own_closeness: Tensor, anchors: Tensor, positions: Tensor, present: T
     return -((F.normalize(blob, p=1, dim=2) * log_places).sum(2) * in_view).sum() / present.sum()
 
 
+def off_marks(own_closeness: Tensor, marked: Tensor, present: Tensor) -> Tensor:
+    """Minus the log of the share of each map, as a distribution over places, that lies on the photo's marks.
+
+    Args:
+        own_closeness: (batch, slots, h, w), on the scale of cosines.
+        marked: (batch, cells). A photo with no marked cell adds nothing.
+        present: (batch, slots), false for padding.
+    """
+    log_places = (own_closeness.flatten(2) / _ANCHOR_TEMPERATURE).log_softmax(2)
+    counted = (marked | ~marked.any(1, keepdim=True))[:, None]
+    on_marks = log_places.masked_fill(~counted, -torch.inf).logsumexp(2)
+    return -((on_marks * present).sum(1) / present.sum(1)).mean()
+
+
 def sparsity(class_weights: Tensor, membership: Tensor) -> Tensor:
     """The L1 norm of the weights from prototypes to other classes. Both arguments are (classes, prototypes)."""
     return (class_weights * ~membership).abs().sum()

@@ -1,53 +1,19 @@
 """What the training loop asks of a method. A subclass overrides only the steps in which it differs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from timm.models import group_parameters
 from torch import Tensor, nn
 
 from pinet_timm.data.photos import Photo
 from pinet_timm.methods import losses, schedule
+from pinet_timm.methods.batch import Batch
 from pinet_timm.methods.schedule import JOINT, LAST_LAYER, WARM_UP, Phase
-from pinet_timm.models.heads.base import peak_heights
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.whitening import fit_features
-
-
-@dataclass
-class Batch:
-    """One training batch, compared with every prototype.
-
-    Attributes:
-        features: what `Method.features` returned.
-        maps, closeness: (batch, prototypes, h, w), from the head's `measure`.
-        log_prior: (classes,), which is added to the logits while training.
-        closest: (batch, prototypes), the peak of `closeness`.
-        own: (batch, prototypes), true where a prototype belongs to the photo's class.
-        slots, present: (batch, slots), the indices of those prototypes, and false for padding.
-        own_maps: (batch, slots, h, w), their similarity maps.
-    """
-
-    head: Any
-    features: dict[str, Tensor]
-    labels: Tensor
-    log_prior: Tensor
-
-    def __post_init__(self) -> None:
-        self.maps, self.closeness = self.head.measure(self.features["z"], self.head.bank())
-        self.own, self.slots = self.head.membership(self.labels), self.head.slots[self.labels]
-        self.present = self.slots >= 0
-        self.own_maps = self.of_own_class(self.maps)
-        self.closest = peak_heights(self.closeness)
-
-    def of_own_class(self, maps: Tensor) -> Tensor:
-        """(batch, slots, h, w), from (batch, prototypes, h, w). Padding repeats the class's first prototype."""
-        photo = torch.arange(len(maps), device=maps.device)[:, None]
-        return maps[photo, self.slots.where(self.present, self.slots[:, :1])]
 
 
 class Method:
@@ -68,12 +34,8 @@ class Method:
     def start(self, scanner: Scanner, photos: Sequence[Photo], seed: int) -> Tensor | None:
         """Set up a new neck and head from the training photos. Returns their anchors, if the start gives any."""
         if scanner.model.neck.unit_length:
-            self.fit_neck(scanner, photos, seed)
+            fit_features(scanner, photos, seed, self.recipe.denoise, self.recipe.grain)
         return None
-
-    def fit_neck(self, scanner: Scanner, photos: Sequence[Photo], seed: int) -> Tensor:
-        recipe = self.recipe
-        return fit_features(scanner, photos, seed, recipe.denoise, recipe.grain, recipe.noise_sigma)
 
     def phases(self, steps: int) -> list[Phase]:
         return schedule.phases(self.recipe, steps)
@@ -89,7 +51,7 @@ class Method:
         deep = [p for name, p in backbone.named_parameters() if p.requires_grad and depth[name] + 0.5 >= first_trained]
         decayed = {"weight_decay": recipe.weight_decay}
         return [
-            {"params": deep, "lr": recipe.lr_backbone, "modes": (JOINT,), **decayed},
+            {"params": deep, "lr": recipe.lr_backbone, "is_backbone": True, "modes": (JOINT,), **decayed},
             {"params": list(model.neck.parameters()), "lr": recipe.lr_neck, "modes": early, **decayed},
             *self.head_groups(model.head),
         ]
@@ -109,7 +71,7 @@ class Method:
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Each loss by name, unweighted. It runs in float32."""
         parts = {
-            "certain": self.cross_entropy(batch, batch.maps, batch.labels),
+            "certain": self.cross_entropy(batch, batch.head(batch.scores), batch.labels),
             "cluster": losses.cluster(batch.closest, batch.own),
             "separation": losses.separation(batch.closest, batch.own),
         }
@@ -121,10 +83,7 @@ class Method:
         """A loss's weight is the setting of the same name, or else 1."""
         return getattr(self.recipe, loss, 1.0)
 
-    def cross_entropy(self, batch: Batch, maps: Tensor, labels: Tensor) -> Tensor:
-        return self.cross_entropy_of_logits(batch, batch.head(batch.head.scores(maps)), labels)
-
-    def cross_entropy_of_logits(self, batch: Batch, logits: Tensor, labels: Tensor) -> Tensor:
+    def cross_entropy(self, batch: Batch, logits: Tensor, labels: Tensor) -> Tensor:
         # With the prior added here, the model's own logits are left free of it (Menon et al., 2021).
         return F.cross_entropy(logits + batch.log_prior, labels, label_smoothing=self.recipe.label_smoothing)
 
@@ -148,4 +107,7 @@ class Method:
 
     def retraining_settings(self) -> dict[str, Any]:
         """How R3's retraining of a model of this method departs from the default recipe."""
-        return {} if self.recipe.neck == "fused" else {"noise_share": 0.0, "lr_neck": 1e-3}
+        if self.recipe.neck == "fine":
+            return {}
+        held = {"anchor": 1.0, "pull": 3.0, "locality": 0.0, "batch_size": 16, "lr_backbone": 2e-4, "lr_weights": 1e-2}
+        return held | ({"noise_share": 0.5, "lr_neck": 3e-4} if self.recipe.neck == "fused" else {})

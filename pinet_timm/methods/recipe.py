@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 # Each method's settings by the name of its head, and every named recipe.
 METHODS: dict[str, type["Recipe"]] = {}
 RECIPES: dict[str, "Recipe"] = {}
+FITTED_NECKS = ("fine", "fused")  # these are fitted to the photos before training, and any recipe for one suits both
 
 
 def setting(
@@ -47,16 +48,14 @@ class Recipe(metaclass=_BuildsSubclass):
 
     # The model
     head: str = setting("pinet", "the prototype head, which decides the method", choices=METHODS)
-    neck: str = setting("fused", "the layers between backbone and head", choices=("fused", "sigmoid", "twin"))
-    prototypes_per_class: int = setting(10, "prototypes in each class", 1, 100, at_start=True)
-    denoise: float = setting(
-        0.4, "noise level that the fused neck's input filter is fitted against; 0 for no filter", at_start=True
-    )
+    neck: str = setting("fine", "the layers between backbone and head", choices=(*FITTED_NECKS, "sigmoid", "twin"))
+    prototypes_per_class: int = setting(10, "the most prototypes in a class", 1, 100, at_start=True)
+    denoise: float = setting(0.0, "noise level that an input filter is fitted against; 0 for no filter", at_start=True)
     grain: float = setting(0.15, "strength of the fixed grain that is added before that filter", at_start=True)
 
     # The schedule
-    epochs: int = setting(8, "passes over the training photos", 1)
-    batch_size: int = setting(16, "photos in one optimiser step, over all processes", 2)
+    epochs: int = setting(7, "passes over the training photos")
+    batch_size: int = setting(8, "photos in one optimiser step, over all processes", 2)
     warmup: float = setting(0.0, "share of the run with the backbone frozen", high=1)
     frozen: float = setting(0.5, "share of the backbone's depth that is never trained", high=1)
     update_statistics: bool = setting(True, "BatchNorm in the layers that learn follows the batches")
@@ -68,10 +67,13 @@ class Recipe(metaclass=_BuildsSubclass):
     project: bool = setting(True, "end with each prototype on a real training patch")
     project_every: float = setting(0.0, "also project after each such share of the run; 0 for never", high=1)
     last_layer: float = setting(0.0, "share of the run that trains the last layer alone, after projection", high=0.9)
-    lr_backbone: float = setting(2e-4, "learning rate of the backbone")
-    lr_neck: float = setting(3e-4, "learning rate of the neck")
+    movement: float = setting(
+        1.0, "set the backbone's rate by measuring how far a step moves its features; 0 for lr_backbone", formerly=0.0
+    )
+    lr_backbone: float = setting(2e-4, "learning rate of the backbone; giving it turns movement off")
+    lr_neck: float = setting(1e-3, "learning rate of the neck")
     lr_prototypes: float = setting(1e-3, "learning rate of the prototypes")
-    lr_weights: float = setting(1e-2, "learning rate of the score aggregation or last layer")
+    lr_weights: float = setting(3e-2, "learning rate of the score aggregation or last layer")
     weight_decay: float = setting(0.0, "weight decay on backbone and neck")
     unit_prototypes: bool = setting(
         False, "after each step, rescale to length 1 the prototypes that are compared at that length", formerly=False
@@ -81,13 +83,15 @@ class Recipe(metaclass=_BuildsSubclass):
     cluster: float = setting(0.8, "weight of the cluster loss")
     separation: float = setting(0.08, "weight of the separation loss")
     orthogonality: float = setting(1e-4, "weight of the orthogonality loss")
-    anchor: float = setting(1.0, "weight of the loss that holds each peak at its starting place")
-    pull: float = setting(3.0, "weight of the loss that draws every prototype and its peaks together")
+    anchor: float = setting(0.0, "weight of the loss that holds each peak at its starting place")
+    pull: float = setting(1.0, "weight of the loss that draws every prototype and its peaks together")
+    locality: float = setting(2.0, "weight of the loss that keeps each piece of evidence within its box", formerly=0.0)
+    guide: bool = setting(False, "put the evidence on the masks or boxes that training photos have", formerly=False)
     label_smoothing: float = setting(0.1, "label smoothing", high=0.9)
     balance: bool = setting(True, "train so that rare classes are predicted as readily as common ones")
 
     # Augmentation
-    noise_share: float = setting(0.5, "share of each batch that gets Gaussian noise", high=1)
+    noise_share: float = setting(0.0, "share of each batch that gets Gaussian noise", high=1)
     noise_sigma: float = setting(0.2, "sigma of that noise")
     rotation: float = setting(15.0, "largest rotation, in degrees", high=180)
     shear: float = setting(0.0, "largest shear, in degrees", high=45)
@@ -106,6 +110,8 @@ class Recipe(metaclass=_BuildsSubclass):
             if kind in (int, float) and not (low <= value <= high and math.isfinite(value)):
                 allowed = f"from {low} to {high}" if high < math.inf else f"at least {low}"
                 raise PinetError(f"{one.name} must be {allowed}, not {value}.")
+        if not self.epochs and self.frozen < 1:
+            raise PinetError("epochs must be at least 1. For a model with no training, use the recipe frozen.")
         if self.warmup + self.last_layer > 1:
             raise PinetError("warmup and last_layer together must not exceed 1.")
 
@@ -120,7 +126,7 @@ class Recipe(metaclass=_BuildsSubclass):
     def model_args(self) -> dict[str, Any]:
         """The arguments of `timm.create_model` that build the model to be trained."""
         args = {name: getattr(self, name) for name in ("head", "neck", "prototypes_per_class")}
-        return args | {"denoiser": self.neck == "fused" and self.denoise > 0}
+        return args | {"denoiser": self.neck in FITTED_NECKS and self.denoise > 0}
 
 
 def register_method(
@@ -147,6 +153,16 @@ def setting_names(settings: type[Recipe]) -> set[str]:
     return {one.name for one in fields(settings)}
 
 
+def former_settings(recipe: Recipe) -> dict[str, Any]:
+    """How runs behaved that were begun before some of the recipe's settings existed."""
+    return {one.name: one.metadata["formerly"] for one in fields(recipe) if one.metadata.get("formerly") is not None}
+
+
+def same_layers(recipe: Recipe, head: Any, neck: Any) -> bool:
+    """Whether `recipe` can train a model with this head and neck."""
+    return recipe.head == head and (recipe.neck == neck or {recipe.neck, neck} == set(FITTED_NECKS))
+
+
 def recipe_name_for(head: str, neck: str) -> str:
     """The first recipe that trains a model with this head and, if there is one, this neck."""
     names = [name for name, recipe in RECIPES.items() if recipe.head == head]
@@ -156,8 +172,12 @@ def recipe_name_for(head: str, neck: str) -> str:
 def recipe_of(model: Any) -> Recipe:
     """The settings that a model was trained with, as far as its record and its layers tell."""
     recipe = RECIPES[recipe_name_for(model.head_kind, model.neck_kind)]
-    values = {**model.record.training.get("settings", {}), "neck": model.neck_kind, "guidance": model.guidance}
-    values["prototypes_per_class"] = model.most_prototypes
+    saved = model.record.training.get("settings", {})
+    values = {**(former_settings(recipe) if saved else {}), **saved}
+    # Guidance by masks is asked for anew with each set of photos.
+    values |= {"neck": model.neck_kind, "guidance": model.guidance, "guide": False}
+    if not saved.get("least_merit"):  # which lets a class keep fewer than were asked for
+        values["prototypes_per_class"] = model.most_prototypes
     values |= {"denoise": 0.0} if model.denoiser is None else {}
     return get_recipe(recipe, **{name: value for name, value in values.items() if hasattr(recipe, name)})
 
@@ -168,7 +188,8 @@ def get_recipe(recipe: str | Recipe = "default", **changes: Any) -> Recipe:
         raise PinetError(f"There is no recipe {recipe!r}. Choose from {listing(RECIPES)}.")
     if unknown := changes.keys() - set().union(*map(setting_names, METHODS.values())):
         raise PinetError(f"A recipe has no setting {listing(sorted(unknown))}.")
-    values = vars(RECIPES[recipe] if isinstance(recipe, str) else recipe) | changes
+    implied = {"movement": 0.0} if "lr_backbone" in changes else {}
+    values = vars(RECIPES[recipe] if isinstance(recipe, str) else recipe) | implied | changes
     if values["head"] not in METHODS:
         raise PinetError(f"head must be one of {listing(METHODS)}, not {values['head']!r}.")
     own = setting_names(METHODS[values["head"]])
@@ -181,23 +202,22 @@ def get_recipe(recipe: str | Recipe = "default", **changes: Any) -> Recipe:
 # What the published recipes have in common. Their schedule is 12 epochs over photos that were augmented 30-fold.
 PUBLISHED: dict[str, Any] = {
     "neck": "sigmoid",
-    "denoise": 0.0,
     "epochs": 360,
     "batch_size": 80,
     "warmup": 5 / 12,
     "frozen": 0.0,
     "schedule": "step",
     "ramp": 0.0,
+    "movement": 0.0,
     "lr_backbone": 1e-4,
     "lr_neck": 3e-3,
     "lr_prototypes": 3e-3,
     "lr_weights": 1e-4,
     "weight_decay": 1e-3,
-    "anchor": 0.0,
     "pull": 0.0,
+    "locality": 0.0,
     "label_smoothing": 0.0,
     "balance": False,
-    "noise_share": 0.0,
     "shear": 10.0,
     "zoom": 0.1,
     "shift": 0.0,

@@ -60,13 +60,13 @@ def levels(backbone: Any) -> list[dict[str, Any]]:
     return list(info if isinstance(info, list | tuple) else info.info)
 
 
-def landmark_levels(backbone: Any) -> list[int]:
+def landmark_levels(backbone: Any, finest_stride: int = 16) -> list[int]:
     """The last map, which says what a part is, after some that say more exactly where it is.
 
-    Those are the maps from stride 16 on or, if the grid never shrinks from there, two at earlier depths.
+    Those are the maps from `finest_stride` on or, if the grid never shrinks from there, two at earlier depths.
     """
     strides = [level["reduction"] for level in levels(backbone)]
-    last_at = {stride: index for index, stride in enumerate(strides) if 16 <= stride <= strides[-1]}
+    last_at = {stride: index for index, stride in enumerate(strides) if finest_stride <= stride <= strides[-1]}
     if len(last_at) > 1:
         return sorted(last_at.values())
     depths = {round(len(strides) * share) - 1 for share in (0.5, 0.75, 1)}

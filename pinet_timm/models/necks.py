@@ -1,6 +1,6 @@
 """From the backbone's maps to the map z that prototypes are compared with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -51,6 +51,7 @@ class FusedNeck(nn.Module):
     """Centres and normalises each map, mixes them linearly on the finest grid, smooths, and normalises again."""
 
     unit_length = True
+    finest_stride = 16
     centre: Tensor
 
     def __init__(self, channels: Sequence[int], dim: int, depth: int, **factory: Any) -> None:
@@ -65,13 +66,35 @@ class FusedNeck(nn.Module):
 
     def unmixed(self, maps: Sequence[Tensor]) -> Tensor:
         """What `mix` acts on, (batch, all channels, h, w)."""
-        return _smooth(torch.cat(_on_first_grid(self._directions(maps)), 1))
+        return _smooth(torch.cat(_on_first_grid(self._directions([level.float() for level in maps])), 1))
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         # Mixing commutes with resizing, so each map is mixed on its own, smaller grid.
         weights = self.mix.weight.split(self.channels, 1)
         first, *others = _on_first_grid([F.linear(*pair) for pair in zip(self._directions(maps), weights)])
         return F.normalize(_smooth(sum(others, first)), dim=1)
+
+
+class FineNeck(FusedNeck):
+    """The default: a fused neck that starts from stride 8 and does not smooth, so that small things stay visible."""
+
+    finest_stride = 8
+
+    def unmixed(self, maps: Sequence[Tensor]) -> Tensor:
+        return _level_by_level(self._directions([level.float() for level in maps]), lambda *pair: torch.cat(pair, 1))
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        weights = self.mix.weight.split(self.channels, 1)
+        z = _level_by_level([F.linear(*pair) for pair in zip(self._directions(maps), weights)], torch.add)
+        return z * z.square().sum(1, keepdim=True).clamp(min=1e-24).rsqrt()
+
+
+def _level_by_level(maps: Sequence[Tensor], join: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Join channels-last maps into a channels-first one, enlarging what is joined so far to each finer grid."""
+    *finer, z = [level.permute(0, 3, 1, 2) for level in maps]
+    for level in reversed(finer):
+        z = join(level, z if z.shape[2:] == level.shape[2:] else F.interpolate(z, level.shape[2:], mode="bilinear"))
+    return z
 
 
 def _on_first_grid(maps: Sequence[Tensor]) -> list[Tensor]:
@@ -88,6 +111,7 @@ def _smooth(z: Tensor) -> Tensor:
 
 # Each takes the channels of the maps that it reads, those of z, and a number of layers.
 NECKS: dict[str, type[FusedNeck | SigmoidNeck | TwinNeck]] = {
+    "fine": FineNeck,
     "fused": FusedNeck,
     "sigmoid": SigmoidNeck,
     "twin": TwinNeck,

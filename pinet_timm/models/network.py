@@ -16,13 +16,14 @@ from pinet_timm.geometry import Geometry
 from pinet_timm.models import backbone as backbones
 from pinet_timm.models.denoiser import Denoiser
 from pinet_timm.models.guidance import batch_statistics, empty_input, guided
-from pinet_timm.models.heads import HEADS
+from pinet_timm.models.heads import HEADS, head_class
 from pinet_timm.models.heads.base import Members
 from pinet_timm.models.necks import NECKS
 from pinet_timm.models.record import Record, RecordedModule
 from pinet_timm.models.timm_private import feature_take_indices
 
 _FUSED_CHANNELS = 256
+_FINE_REACH = 43  # boxes of 15% of the photo, within which the locality loss keeps the evidence
 
 
 def no_autocast(x: Tensor) -> AbstractContextManager[Any]:
@@ -54,10 +55,10 @@ class PrototypeNet(RecordedModule):
     Args:
         backbone: from `create_backbone`.
         head: the name of a registered head.
-        neck: "fused", which the landmark start needs, or the published "sigmoid" or "twin". By default the head's own.
+        neck: "fine", the coarser "fused", or the published "sigmoid" or "twin". By default the head's own.
         prototypes_per_class: one count for all classes, or one for each.
         members: in place of that, the indices of each class's prototypes, where classes share some.
-        prototype_dim: channels of z; by default 256 with the fused neck, and otherwise the head's published number.
+        prototype_dim: channels of z; by default the head's published number, or 256 with the first two necks.
         levels: the backbone's feature levels that the neck reads.
         guidance: whether `imagine` is guided; off for the paper's ablation.
         denoiser: whether a fitted linear filter comes before the backbone; by default with the fused neck.
@@ -91,16 +92,19 @@ class PrototypeNet(RecordedModule):
         kind = HEADS[head]
         neck = neck or kind.default_neck
         fused = NECKS[neck].unit_length
+        stride = getattr(NECKS[neck], "finest_stride", 0)
         self.head_kind, self.neck_kind, self.guidance = head, neck, guidance
         self.in_chans, self.img_size = in_chans, tuple(to_2tuple(img_size))
         self.num_features = self.head_hidden_size = prototype_dim or (_FUSED_CHANNELS if fused else kind.neck_channels)
         self.feature_info = [level | {"module": f"backbone.{level['module']}"} for level in backbones.levels(backbone)]
-        self.levels = list(levels or (backbones.landmark_levels(backbone) if fused else [len(self.feature_info) - 1]))
+        last = [len(self.feature_info) - 1]
+        self.levels = list(levels or (backbones.landmark_levels(backbone, stride) if fused else last))
         self.quirk = backbones.quirk_of(backbone.pretrained_cfg["architecture"])
         self.uses_uncertain = False
         self.record = Record()
 
-        self.denoiser: Any = Denoiser(in_chans, **factory) if (fused if denoiser is None else denoiser) else None
+        filtered = neck == "fused" if denoiser is None else denoiser
+        self.denoiser: Any = Denoiser(in_chans, **factory) if filtered else None
         self.backbone = backbone
         read = [self.feature_info[level] for level in self.levels]
         widths = [level.get("num_chs_norm", level["num_chs"]) for level in read]
@@ -117,7 +121,7 @@ class PrototypeNet(RecordedModule):
         if counts := [len(own) for own in members]:
             self.prototypes_per_class = counts if len(set(counts)) > 1 else counts[0]
             like = next(self.neck.parameters())
-            self.head = HEADS[self.head_kind](
+            self.head = head_class(self.head_kind, self.neck_kind)(
                 members, self.num_features, self.neck.unit_length, device=like.device, dtype=like.dtype
             )
         self.head.train(self.training)
@@ -140,7 +144,7 @@ class PrototypeNet(RecordedModule):
 
     @property
     def geometry(self) -> Geometry:
-        return Geometry(self.img_size)
+        return Geometry(self.img_size, reach=_FINE_REACH) if self.neck_kind == "fine" else Geometry(self.img_size)
 
     @property
     def prototype_classes(self) -> Tensor:
@@ -225,7 +229,7 @@ class PrototypeNet(RecordedModule):
         maps = self.head.similarity(z, self.bank()) if self.head.bounded else self.compare(z)
         with no_autocast(z):
             if not self.global_pool:
-                return self.head(maps.permute(0, 2, 3, 1).to(z)).permute(0, 3, 1, 2)
+                return self.head(maps.permute(0, 2, 3, 1).to(z) - self.head.usual_levels()).permute(0, 3, 1, 2)
             logits = self.head(self.head.scores(maps).to(z))
         if self.training and self.head.has_uncertain_bank:
             logits = _with_zero_gradients(logits, self.head.uncertain.parameters())  # for a loop with no empty pass

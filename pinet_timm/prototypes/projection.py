@@ -10,60 +10,70 @@ from pinet_timm import runtime
 from pinet_timm.data.decoding import to_image
 from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
+from pinet_timm.models.heads.usual import UsualHead
 from pinet_timm.progress import progress
+from pinet_timm.prototypes.bending import bend_neck, patches_apart
 from pinet_timm.prototypes.scan import Scanner, as_patches
+from pinet_timm.prototypes.usual import measure_usual
 from pinet_timm.runs.patches import Patches, Source
 
 
 @torch.no_grad()
 def project(scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
-    """Returns each prototype's origin, (prototypes, 3): the index of its photo, and its row and column in z."""
+    """Returns each prototype's origin, (prototypes, 3): the index of its photo, and its row and column in z.
+
+    A fine neck is bent towards those patches first, and the usual levels are measured again afterwards.
+    """
     model = scanner.model
     index_of = {photo: index for index, photo in enumerate(photos)}
-    groups, bank = scanner.by_class(photos), model.head.bank()
+    groups, bank, bends = scanner.by_class(photos), model.head.bank(), isinstance(model.head, UsualHead)
     found = []
     for label in progress(runtime.my_share(range(len(groups))), "Projecting"):
         if len(own := model.head.sourced_from(label)):
-            origins, patches = _nearest_patches(scanner, groups[label], bank[own], model.label_names[label])
+            origins = (patches_apart if bends else _nearest_patches)(scanner, groups[label], bank[own])
+            if len(origins) < len(own):
+                name = model.label_names[label]
+                raise PinetError(f"{name!r} has too few patches for {len(own)} prototypes. Use fewer, or more photos.")
             origins[:, 0] = torch.tensor([index_of[groups[label][index]] for index in origins[:, 0]])
-            found.append((own, origins, patches.cpu()))
-    indices, origins, patches = map(torch.cat, zip(*runtime.from_all(found)))
-    origins, patches = origins[indices.argsort()], patches[indices.argsort()]
-    if scanner.precision != "fp32":
-        patches = patches_at(scanner.exact(), photos, origins)
+            found.append((own, origins))
+    indices, origins = map(torch.cat, zip(*runtime.from_all(found)))
+    origins = origins[indices.argsort()]
+    patches = patches_at(scanner.exact(), photos, origins, unmixed=bends)
+    if bends:
+        patches = bend_neck(scanner, photos, patches, bank)
     model.head.prototypes.weight.copy_(model.head.as_prototypes(patches, bank))
+    measure_usual(scanner, photos)
     model.note_measured(projected=True)
     return origins
 
 
-def _nearest_patches(scanner: Scanner, photos: Sequence[Photo], bank: Tensor, name: str) -> tuple[Tensor, Tensor]:
-    """Origins within `photos` that are all different and, in sum, nearest to `bank`; and z at them."""
+def _nearest_patches(scanner: Scanner, photos: Sequence[Photo], bank: Tensor) -> Tensor:
+    """Origins within `photos` that are all different and, in sum, nearest to `bank`."""
     from scipy.optimize import linear_sum_assignment
 
-    origins, patches, distances = torch.empty(0, 3, dtype=torch.long), bank[:0], bank[:0, :1].expand(0, len(bank))
+    origins, distances = torch.empty(0, 3, dtype=torch.long), bank[:0, :1].expand(0, len(bank))
     done = 0
     for group, z in scanner.features(photos):
         places = torch.cartesian_prod(torch.arange(done, done := done + len(group)), *map(torch.arange, z.shape[2:]))
-        origins, patches = torch.cat([origins, places]), torch.cat([patches, as_patches(z).flatten(0, 1)])
+        origins = torch.cat([origins, places])
         distances = torch.cat([distances, as_patches(scanner.model.head.projection_cost(z, bank)).flatten(0, 1)])
         # No prototype need go further down its list than there are rivals.
         shortlist = distances.topk(min(len(bank), len(distances)), dim=0, largest=False).indices.unique()
-        origins, patches, distances = origins[shortlist.cpu()], patches[shortlist], distances[shortlist]
-    if len(origins) < len(bank):
-        raise PinetError(f"{name!r} has too few patches for {len(bank)} prototypes. Use fewer, or more photos.")
-    taken = linear_sum_assignment(distances.T.cpu().numpy())[1]
-    return origins[taken], patches[taken]
+        origins, distances = origins[shortlist.cpu()], distances[shortlist]
+    return origins[linear_sum_assignment(distances.T.cpu().numpy())[1]]
 
 
-def patches_at(scanner: Scanner, photos: Sequence[Photo], origins: Tensor) -> Tensor:
-    """(len(origins), channels): z at each origin."""
+@torch.no_grad()
+def patches_at(scanner: Scanner, photos: Sequence[Photo], origins: Tensor, unmixed: bool = False) -> Tensor:
+    """(len(origins), channels): z at each origin or, if `unmixed`, what the neck mixes there."""
     wanted = defaultdict(list)
     for prototype, (index, row, column) in enumerate(origins.tolist()):
         wanted[photos[index]].append((prototype, row, column))
+    neck = scanner.model.neck.unmixed if unmixed else scanner.model.fuse
     found = [
         (prototype, features[:, row, column].cpu().clone())
-        for group, z in scanner.features(runtime.my_share(list(wanted)))
-        for photo, features in zip(group, z)
+        for group, pixels in scanner.batches(runtime.my_share(list(wanted)))
+        for photo, features in zip(group, neck(scanner.clean_maps(group, pixels)))
         for prototype, row, column in wanted[photo]
     ]
     patches = dict(runtime.from_all(found))

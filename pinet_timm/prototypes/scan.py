@@ -1,5 +1,6 @@
 """The one pass that runs photos through a model for their features."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ class MapCache:
     """Each photo's backbone maps at `levels`, for as many as fit. It holds only while the backbone is unchanged."""
 
     levels: list[int]
-    room: int = 256 * 2**20
+    room: int = 768 * 2**20
     maps: dict[tuple[Photo, str], list[Tensor]] = field(default_factory=dict)
 
 
@@ -71,6 +72,12 @@ class Scanner:
             groups[label].append(photo)
         return groups
 
+    def sample(self, photos: Sequence[Photo], count: int, seed: int = 0) -> list[Photo]:
+        """Up to `count` of `photos` at random, with the classes taking turns."""
+        order = torch.randperm(len(photos), generator=runtime.seeded(seed, "sample")).tolist()
+        turns = {label: itertools.count() for label in {photo.label for photo in photos}}
+        return sorted((photos[index] for index in order), key=lambda photo: next(turns[photo.label]))[:count]
+
     def inputs(self, pixels: Tensor) -> Tensor:
         return normalise(send(pixels, self.model.device), self.model.pretrained_cfg)
 
@@ -78,7 +85,7 @@ class Scanner:
     def backbone_maps(self, x: Tensor, levels: Sequence[int] = ()) -> list[Tensor]:
         """The backbone's maps for a normalised input, in smaller batches if the device runs out of memory."""
         try:
-            with _evaluation_mode(self.model), runtime.autocast(self.precision, x.device):
+            with evaluation_mode(self.model), runtime.autocast(self.precision, x.device):
                 return self.model.backbone_maps(x, levels or self.model.levels)
         except torch.OutOfMemoryError:
             if len(x) == 1:
@@ -131,7 +138,8 @@ class Scanner:
 
 
 @contextmanager
-def _evaluation_mode(model: PrototypeNet) -> Iterator[None]:
+def evaluation_mode(model: PrototypeNet) -> Iterator[None]:
+    """Afterwards, each module is in the mode that it had."""
     training = [module for module in model.modules() if module.training]
     try:
         for module in training:

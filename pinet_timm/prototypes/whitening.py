@@ -1,95 +1,60 @@
-"""Fits the denoiser and the fused neck in closed form, so that z keeps what photos vary in and noise does not."""
+"""Fits the neck in closed form, so that z keeps what patches vary in, and not what their position alone does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from pinet_timm import runtime
-from pinet_timm.data.augment import NOISE_SIGMA, add_noise
 from pinet_timm.data.photos import Photo
-from pinet_timm.geometry import cell_centres
 from pinet_timm.prototypes.scan import Scanner, as_patches
 
-_SAMPLE = 96
+SAMPLE = 64
 _RIDGE = 0.3
-_TIED_AT_MOST = 0.4
+_WHITENING = 0.25  # the power by which the strongest directions are damped; 0.5 would make all equal
 
 
 @torch.no_grad()
-def fit_features(
-    scanner: Scanner,
-    photos: Sequence[Photo],
-    seed: int,
-    denoise: float = 0,
-    grain: float = 0,
-    noise_sigma: float = NOISE_SIGMA,
-) -> Tensor:
-    """Fit on a sample of `photos`. Returns z for that sample, (sample, channels, h, w)."""
+def fit_features(scanner: Scanner, photos: Sequence[Photo], seed: int, denoise: float = 0, grain: float = 0) -> None:
+    """Fit the neck, and with `denoise` the input filter, on a sample of `photos`."""
     model, generator = scanner.model, runtime.seeded(seed, "features")
-    sample = [photos[index] for index in torch.randperm(len(photos), generator=generator)[:_SAMPLE]]
+    sample = scanner.sample(photos, SAMPLE, seed)
     loaded = list(scanner.batches(sample))
-    batches = [scanner.inputs(pixels) for _, pixels in loaded]
     if model.denoiser is not None and denoise:
-        model.denoiser.fit(torch.cat(batches), denoise**2, grain, generator)
+        model.denoiser.fit(torch.cat([scanner.inputs(pixels) for _, pixels in loaded]), denoise**2, grain, generator)
+    sums = [torch.cat([level.float().mean((2, 3)) for level in scanner.clean_maps(*one)], 1).sum(0) for one in loaded]
+    model.neck.centre.copy_(torch.stack(sums).sum(0) / len(sample))
 
-    def joined(maps: Iterable[list[Tensor]]) -> list[Tensor]:
-        return [torch.cat(level).float() for level in zip(*maps)]
-
-    clean = joined(scanner.clean_maps(*batch) for batch in loaded)
-    noisy = joined(scanner.backbone_maps(add_noise(x, noise_sigma, generator)) for x in batches)
-    model.neck.centre.copy_(torch.cat([level.mean((0, 2, 3)) for level in clean]))
-    signal, disturbed = (as_patches(model.neck.unmixed(maps)) for maps in (clean, noisy))
-    columns = _useful_channels(scanner, batches[0], clean, generator).to(signal.device)
-    signal, disturbed = (rows.flatten(0, 1)[:, columns] for rows in (signal, disturbed))
-    directions = quiet_directions(signal, disturbed - signal, model.num_features)
-    model.neck.mix.weight.zero_()[: len(directions), columns] = directions
+    # In the mean of randomly rolled photos, only the marks of padding and of position embeddings are left.
+    rolled = (scanner.backbone_maps(_rolled(scanner.inputs(pixels), generator)) for _, pixels in loaded)
+    by_place = sum(as_patches(model.neck.unmixed(maps)).sum(0) for maps in rolled)
+    directions = quiet_directions(patch_moments(scanner, sample), _moments(by_place), model.num_features)
+    model.neck.mix.weight.zero_()[: len(directions)] = directions.to(model.neck.mix.weight)
     runtime.share_weights(model)
-    return model.fuse(clean)
 
 
-def _useful_channels(scanner: Scanner, x: Tensor, maps: list[Tensor], generator: torch.Generator) -> Tensor:
-    """(all channels,): false for earlier levels that add no finer grid, and are mostly a map of positions.
-
-    Some transformers' middle layers are, and their landmarks would be fixed places.
-    """
-    neck = scanner.model.neck
-    # Rolled, or subjects that are always framed alike would look like a fault of the backbone.
+def _rolled(x: Tensor, generator: torch.Generator) -> Tensor:
     shifts = torch.randint(max(x.shape[2:]), (len(x), 2), generator=generator).tolist()
-    rolled = torch.stack([one.roll(shift, (1, 2)) for one, shift in zip(x, shifts)])
-    levels = as_patches(neck.unmixed([level.float() for level in scanner.backbone_maps(rolled)])).split(
-        neck.channels, 2
-    )
-    useful = [
-        level is levels[-1] or grid.shape[2:] != maps[-1].shape[2:] or _tied_to_place(level) < _TIED_AT_MOST
-        for level, grid in zip(levels, maps)
-    ]
-    return torch.tensor(useful).repeat_interleave(torch.tensor(neck.channels))
+    return torch.stack([one.roll(shift, (1, 2)) for one, shift in zip(x, shifts)])
 
 
-def _tied_to_place(patches: Tensor) -> float:
-    """The share of the variation in `patches` (photos, cells, channels) that position alone explains."""
-    explained = float(patches.mean(0).square().mean() / patches.square().mean().clamp(min=1e-30))
-    return explained - 1 / len(patches)  # what the mean of so few photos keeps by chance
+def _moments(rows: Tensor) -> Tensor:
+    return (rows.T @ rows).cpu().double() / len(rows)
 
 
-def quiet_directions(signal: Tensor, noise: Tensor, count: int) -> Tensor:
-    """(up to `count`, channels): the directions with the most `signal` for their `noise`, both (patches, channels)."""
-    signal_cov, noise_cov = ((rows.T @ rows).cpu().double() / len(rows) for rows in (signal, noise))
-    values, vectors = torch.linalg.eigh(noise_cov / noise_cov.diag().mean().clamp(min=1e-30))
-    whiten = vectors * (values + _RIDGE).rsqrt()
-    strongest = torch.linalg.eigh(whiten.T @ signal_cov @ whiten)[1][:, -count:]
-    directions = (whiten @ strongest).T
-    return (directions / directions.norm(dim=1).mean()).to(signal)
+def patch_moments(scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
+    """(channels, channels): the second moments of what the neck mixes, from every third cell of `photos`."""
+    total = torch.zeros((), dtype=torch.float64)
+    for group, pixels in scanner.batches(photos):
+        patches = as_patches(scanner.model.neck.unmixed(scanner.clean_maps(group, pixels)))
+        total = total + _moments(patches[:, ::3].flatten(0, 1)) * len(group)
+    return total / len(photos)
 
 
-def subject_direction(z: Tensor) -> Tensor:
-    """(channels + 1,): a linear score, with its bias, of how much a patch looks like what is far from the border.
-
-    Subjects lie nearer the middle of photos than backgrounds do, and padding marks the border itself.
-    """
-    patches = as_patches(z)
-    inwardness = -(cell_centres(*z.shape[2:]).to(z) - 0.5).square().sum(1)
-    direction = (inwardness - inwardness.mean()) @ patches.mean(0)
-    scores = patches @ direction
-    return torch.cat([direction, -scores.mean()[None]]) * 2 / scores.std().clamp(min=1e-12)
+def quiet_directions(signal: Tensor, nuisance: Tensor, count: int) -> Tensor:
+    """(up to `count`, channels): the directions with the most `signal` for their `nuisance`, both second moments."""
+    values, vectors = torch.linalg.eigh(nuisance / nuisance.diag().mean().clamp(min=1e-30))
+    quiet = vectors * (values + _RIDGE).rsqrt()
+    values, vectors = (part[..., -count:] for part in torch.linalg.eigh(quiet.T @ signal @ quiet))
+    directions = (quiet @ vectors * (values / values[-1].clamp(min=1e-30)).clamp(min=1e-4) ** -_WHITENING).T
+    return directions / directions.norm(dim=1).mean()

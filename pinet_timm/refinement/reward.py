@@ -51,7 +51,9 @@ class RewardModel(nn.Module):
         model = scanner.model
         cfg = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
         args = model.backbone_args | {"img_size": model.img_size, "in_chans": model.in_chans, "denoiser": False}
-        encoder = _encoder(model.pretrained_cfg["architecture"], args | {"prototype_dim": _CHANNELS}, cfg)
+        encoder = _encoder(
+            model.pretrained_cfg["architecture"], args | {"prototype_dim": _CHANNELS, "neck": "fused"}, cfg
+        )
         encoder.backbone.load_state_dict(model.backbone.state_dict())
         encoder.denoiser = copy.deepcopy(model.denoiser)
         own = replace(scanner, model=encoder)

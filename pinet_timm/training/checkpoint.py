@@ -27,6 +27,7 @@ class Progress:
         origins: (prototypes, 3), from the latest projection.
         sums: the losses of the current epoch so far, and their count as "steps".
         log: one entry for each finished epoch.
+        backbone_rate: the learning rate that was measured for the backbone.
         scaler: the fp16 loss scaler's state.
     """
 
@@ -35,6 +36,7 @@ class Progress:
     origins: Tensor | None = None
     sums: dict[str, float] = field(default_factory=dict)
     log: list[dict[str, float]] = field(default_factory=list)
+    backbone_rate: float | None = None
     scaler: dict[str, Any] = field(default_factory=dict)
 
 

@@ -18,14 +18,19 @@ from pinet_timm.errors import PinetError, listing
 from pinet_timm.methods.recipe import Recipe
 from pinet_timm.methods.schedule import WARM_UP, Phase
 from pinet_timm.progress import progress
+from pinet_timm.prototypes.marks import marked_places
 from pinet_timm.prototypes.projection import project
 from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.prototypes.usual import measure_usual
+from pinet_timm.training.backbone_rate import rate_for
 from pinet_timm.training.checkpoint import Checkpoint, Progress
 from pinet_timm.training.freezing import enter_mode
 from pinet_timm.training.objective import Objective
 from pinet_timm.training.processes import SharedBatchNorm, accelerator_for
 
 logger = logging.getLogger(__name__)
+
+_MOST_GUIDE_BOOST = 8
 
 
 class Loop:
@@ -59,20 +64,29 @@ class Loop:
         self.objective = Objective(self.model, recipe, self.labels.bincount(minlength=self.model.num_classes))
         self.method = self.objective.method
         self._never_learn = {name for name, parameter in self.model.named_parameters() if not parameter.requires_grad}
+        self.state = Progress()
         self.optimizer = self._new_optimizer({})
         self.steps_per_epoch = math.ceil(len(photos) / recipe.batch_size)
         self.steps = recipe.epochs * self.steps_per_epoch
-        self.state = Progress()
+        self.marks = self._read_marks() if recipe.guide else None
         self._batch_norm = SharedBatchNorm() if self.accelerator.num_processes > 1 else nullcontext()
         self._unread: list[dict[str, Tensor]] = []
         self._saved_at = time.monotonic()
 
+    def _read_marks(self) -> Tensor:
+        marks = marked_places(self.scanner, self.photos)
+        if not (count := int(marks.flatten(1).any(1).sum())):
+            raise PinetError("--guide needs training photos with a mask or a box. `pinet inspect` shows what is found.")
+        # However few photos are marked, they steer as much in all, up to a point.
+        self.objective.guide_weight *= min(_MOST_GUIDE_BOOST, len(marks) / count)
+        return marks
+
     def _new_optimizer(self, moments: dict[Tensor, Any]) -> torch.optim.Adam:
         """Adam on the model's present tensors. Those that are in `moments` go on from there."""
         self._unfreeze()
-        groups = [
-            group | {"peak_lr": group["lr"]} for group in self.method.parameter_groups(self.model) if group["params"]
-        ]
+        groups = [group for group in self.method.parameter_groups(self.model) if group["params"]]
+        for group in groups:
+            group["peak_lr"] = (group.get("is_backbone") and self.state.backbone_rate) or group["lr"]
         optimizer = torch.optim.Adam(groups, fused=True)
         optimizer.state.update({p: moments[p] for group in groups for p in group["params"] if p in moments})
         return optimizer
@@ -89,23 +103,34 @@ class Loop:
         logger.info("Resuming at step %d of %d.", self.state.step, self.steps)
 
     def run(self) -> Progress:
+        self._measure_backbone_rate()
         self._save()
         with progress(None, "Training", self.steps, self.state.step) as bar, torch.random.fork_rng():
-            for phase in self.method.phases(self.steps):
+            for phase in self.method.phases(self.steps) if self.steps else ():
                 if self.state.step < phase.stop:
                     self._train(phase, bar)
                     runtime.share_weights(self.model)
                     if phase.then_project:
                         self._project()
                     self._save()
+        if not self.steps and self.recipe.project:
+            self._project()
+        if not (self.steps and self.recipe.project):
+            measure_usual(self.scanner, self.photos, refit=not self.steps)
         self._unfreeze()
         self.model.eval()
         self.model.note_measured(projected=self.recipe.project)
         return self.state
 
+    def _measure_backbone_rate(self) -> None:
+        weights = [p for group in self.optimizer.param_groups if group.get("is_backbone") for p in group["params"]]
+        if self.recipe.movement and weights and self.state.backbone_rate is None:
+            self.state.backbone_rate = rate_for(self.scanner, self.photos, weights, self.recipe.movement)
+            logger.info("The backbone learns at a rate of %.1e.", self.state.backbone_rate)
+
     def _project(self) -> None:
         self.method.before_projection(self.scanner, self.photos)
-        origins = project(self.scanner, self.photos)
+        origins = project(self.scanner if self.scanner.cache else self.scanner.with_cache(), self.photos)
         kept = self.method.after_projection(self.scanner, self.photos, self.objective.log_prior, self.seed)
         self.state.origins = origins if kept is None else origins[kept]
 
@@ -155,6 +180,7 @@ class Loop:
             approval = send(self.approval[batch], device)
             x, approval = swap_backgrounds(x, approval), warp(approval[:, None], warps)[:, 0]
         x = warp(x, warps)
+        marks = None if self.marks is None else warp(send(self.marks[batch, None], device).float(), warps)[:, 0]
         if noisy := round(len(x) * recipe.noise_share):
             x[:noisy] = add_noise(x[:noisy], recipe.noise_sigma)
         for piece in range(self.accumulate):
@@ -162,9 +188,10 @@ class Loop:
             labels = self.labels[batch[part]]
             places = None if anchors is None else anchors[batch[part]]
             approved = None if approval is None else approval[part]
+            marked = None if marks is None else marks[part]
             with self.accelerator.no_sync(objective) if piece + 1 < self.accumulate else nullcontext():
                 with runtime.autocast(self.scanner.precision, device), self._batch_norm:
-                    losses = objective(x[part], labels, places, warps[part], approved, warm=mode == WARM_UP)
+                    losses = objective(x[part], labels, places, warps[part], approved, mode == WARM_UP, marked)
                 self.accelerator.backward(losses["total"] * (len(labels) / len(batch)))
             self._unread.append({name: loss.detach() for name, loss in losses.items()})
         optimizer.step()

@@ -8,13 +8,16 @@ from pinet_timm.data.augment import source_positions
 from pinet_timm.devices import send
 from pinet_timm.errors import PinetError
 from pinet_timm.methods import losses
-from pinet_timm.methods.method import Batch
+from pinet_timm.methods.batch import Batch
+from pinet_timm.methods.locality import locality
 from pinet_timm.methods.recipe import RECIPES, Recipe, get_recipe
 from pinet_timm.models.network import PrototypeNet, no_autocast
 from pinet_timm.prototypes.highlights import reward
+from pinet_timm.prototypes.marks import marked_cells
 
 _COSINE_SPREAD = 0.22  # the usual standard deviation of a fused map's cosines
 _REWARD_WEIGHT = 12.0
+_GUIDE_WEIGHT = 1.0
 _APPROVED = 0.75  # higher approval earns no more, or every peak would drift to the surest place
 
 
@@ -37,6 +40,7 @@ class Objective(nn.Module):
         if self.recipe.head != model.head_kind:
             raise PinetError(f"This recipe is for the {self.recipe.head} head, and the model has {model.head_kind}'s.")
         self.method = self.recipe.method()
+        self.guide_weight = _GUIDE_WEIGHT
         sizes = class_sizes if class_sizes is not None and self.recipe.balance else torch.ones(model.num_classes)
         self.register_buffer("log_prior", (sizes / sizes.max()).log().to(model.device), persistent=False)
 
@@ -48,6 +52,7 @@ class Objective(nn.Module):
         warps: Tensor | None = None,
         approval: Tensor | None = None,
         warm: bool = False,
+        marks: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """Each loss, unweighted, and their weighted sum as "total". The arguments may be on any device.
 
@@ -57,6 +62,7 @@ class Objective(nn.Module):
             warps: (batch, 2, 3), the affine maps by which `x` was augmented, as `affine_grid` takes them.
             approval: (batch, GRID, GRID), a reward model's verdict on each place of `x`.
             warm: whether the run is in its warm-up.
+            marks: (batch, any, any), true on the masks or boxes of `x` that its evidence should lie on.
         """
         device = self.model.device
         x = send(x, device)
@@ -72,12 +78,22 @@ class Objective(nn.Module):
             if approval is not None:
                 rewards = reward((send(approval, device) / _APPROVED).clamp(max=1), batch.own_maps)
                 parts["reward"] = 1 - (rewards * batch.present).sum() / batch.present.sum()
-            weights = {name: _REWARD_WEIGHT if name == "reward" else self.method.weight(name) for name in parts}
-            return {"total": torch.stack([weights[name] * part for name, part in parts.items()]).sum(), **parts}
+            if marks is not None:
+                marked = marked_cells(send(marks, device), features["z"].shape[2:])
+                parts["guide"] = losses.off_marks(self._as_cosines(batch), marked, batch.present)
+        if self.recipe.locality and len(x) > 1:
+            parts["locality"] = locality(self.model, x, batch)
+        weights = {name: self.method.weight(name) for name in parts}
+        weights |= {"reward": _REWARD_WEIGHT, "guide": self.guide_weight}
+        return {"total": torch.stack([weights[name] * part for name, part in parts.items()]).sum(), **parts}
+
+    def _as_cosines(self, batch: Batch) -> Tensor:
+        """The maps of each photo's own class, with the spread that the losses on places expect."""
+        closeness = batch.own_closeness
+        if self.model.neck.unit_length:
+            return closeness
+        return _COSINE_SPREAD * F.layer_norm(closeness, closeness.shape[2:], eps=1e-8)
 
     def _anchor_loss(self, batch: Batch, anchors: Tensor, warps: Tensor) -> Tensor:
-        closeness = batch.of_own_class(batch.closeness)
-        grid = closeness.shape[2:]
-        if not self.model.neck.unit_length:  # the loss expects the spread of cosines, and these may have any
-            closeness = _COSINE_SPREAD * F.layer_norm(closeness, grid, eps=1e-8)
-        return losses.anchor(closeness, anchors, source_positions(warps, *grid), batch.present)
+        closeness = self._as_cosines(batch)
+        return losses.anchor(closeness, anchors, source_positions(warps, *closeness.shape[2:]), batch.present)

@@ -1,12 +1,11 @@
 """What `--resume` finds in an output folder."""
 
 import json
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from pinet_timm.errors import PinetError
-from pinet_timm.methods.recipe import Recipe, get_recipe
+from pinet_timm.methods.recipe import Recipe, former_settings, get_recipe, same_layers
 from pinet_timm.models.builder import CONFIG, reading
 from pinet_timm.runs.folder import CHECKPOINT, LOG, checkpoint_metadata
 from pinet_timm.training.checkpoint import Checkpoint, require_same
@@ -39,7 +38,7 @@ def format_1_identity(output: Path) -> dict[str, Any]:
 
 def as_begun(recipe: Recipe, changes: dict[str, Any], identity: dict[str, Any]) -> Recipe:
     """`recipe` with the settings that its name stood for when the run of `identity` was begun."""
-    if (identity.get("head"), identity.get("neck")) != (recipe.head, recipe.neck):
+    if not same_layers(recipe, identity.get("head"), identity.get("neck")):
         return recipe
-    former = {one.name: one.metadata["formerly"] for one in fields(recipe) if one.metadata.get("formerly") is not None}
-    return get_recipe(recipe, **former | {name: identity[name] for name in vars(recipe) if name in identity} | changes)
+    begun = former_settings(recipe) | {name: identity[name] for name in vars(recipe) if name in identity}
+    return get_recipe(recipe, **begun | changes)

@@ -21,12 +21,15 @@ def start_from_landmarks(model: PrototypeNet, data: Any, recipe: str | Recipe = 
     data = load_data(data)
     if model.num_classes != len(data.classes):
         raise PinetError(f"The model has {model.num_classes} classes and the data {len(data.classes)}.")
-    settings = get_recipe(recipe, head=model.head_kind, neck=model.neck_kind, landmarks=True)
+    # With no least merit the head keeps its size, and so an optimiser that was made for it stays right.
+    settings = get_recipe(
+        recipe, head=model.head_kind, neck=model.neck_kind, landmarks=True, least_merit=0.0, anchor=1.0
+    )
     model.pretrained_cfg["label_names"] = data.classes
     model.record = model.record.unmeasured()
     photos = data.split("train", None)
     scanner = Scanner.for_data(model, photos)
     model.record = model.record.with_facts(pixel_scale=fit_scale(photos, scanner.loader))
-    anchors = settings.method().start(scanner, photos, seed)
+    anchors = settings.method().start(scanner.with_cache(), photos, seed)
     assert anchors is not None
     return anchors

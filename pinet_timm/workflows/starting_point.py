@@ -14,7 +14,7 @@ from timm.models import get_pretrained_cfg, split_model_name_tag
 from pinet_timm.data.photos import Data, plain_number
 from pinet_timm.data.split_record import SplitRecord
 from pinet_timm.errors import PinetError, listing
-from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_name_for, recipe_of
+from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_name_for, recipe_of, same_layers
 from pinet_timm.models.builder import PREFIX
 from pinet_timm.models.denoiser import Denoiser
 from pinet_timm.models.network import PrototypeNet
@@ -78,8 +78,9 @@ class StartingPoint:
             name = self.record.training.get("recipe", fitting)
         inherited = {key: getattr(own, key) for key in _ABOUT_THE_PHOTOS if isinstance(given, str)}
         recipe = get_recipe(given or own, **inherited | changes)
-        if (recipe.head, recipe.neck) != (own.head, own.neck):
+        if not same_layers(recipe, own.head, own.neck):
             raise PinetError(f"This recipe does not fit the model's head and neck. Use --recipe {fitting}.")
+        recipe = get_recipe(recipe, neck=own.neck)
         if not self.keeps_head(classes):
             return name, recipe
         fixed = {one.name: getattr(own, one.name) for one in fields(own) if one.metadata.get("at_start")}

@@ -109,6 +109,8 @@ def train(
             logger.info("%s is already finished.", output)
             return store.load_model(output)
 
+        if not recipe.epochs:  # the backbone never changes, so each photo need pass through it only once
+            scanner = scanner.with_cache()
         loop = Loop(scanner, splits.train, recipe, seed, accelerator, accumulate, checkpoint, checkpoint_seconds)
         if stage == "stopped":
             loop.resume()
@@ -123,7 +125,7 @@ def train(
             base_model=net.record.base_model,
             data=({"name": name} if name else {}) | counts,
             training={"recipe": recipe_name, **how, "settings": asdict(recipe)},
-            history=tuple(start.history),
+            history=(*start.history, *_guidance_note(loop.marks)),
         )
         net.note_measured(projected=recipe.project)
         calibrate(scanner, splits.val)
@@ -132,6 +134,12 @@ def train(
             patches = source_patches(scanner, splits.train, state.origins)
         write_model(net, run, patches, splits.record, {LOG: {"identity": identity, "epochs": state.log}})
     return net
+
+
+def _guidance_note(marks: Tensor | None) -> list[str]:
+    if marks is None:
+        return []
+    return [f"trained with --guide, on the masks or boxes of {int(marks.flatten(1).any(1).sum())} photos"]
 
 
 @contextmanager
@@ -148,4 +156,4 @@ def _begin(scanner: Scanner, splits: Splits, recipe: Recipe, seed: int, keeps_he
     """Place the prototypes, unless they are trained already. Returns the anchors, if there is anything to anchor."""
     if keeps_head:
         return peak_places(scanner, splits.train) if recipe.anchor else None
-    return recipe.method().start(scanner, splits.train, seed)
+    return recipe.method().start(scanner if scanner.cache else scanner.with_cache(), splits.train, seed)

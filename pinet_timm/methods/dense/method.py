@@ -9,9 +9,10 @@ from torch import Tensor
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.methods import losses
+from pinet_timm.methods.batch import Batch
 from pinet_timm.methods.dense.last_layer import fit_last_layer
 from pinet_timm.methods.dense.start import start_on_patches
-from pinet_timm.methods.method import Batch, Method
+from pinet_timm.methods.method import Method
 from pinet_timm.prototypes.scan import Scanner
 
 

@@ -12,8 +12,8 @@ from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.devices import send
 from pinet_timm.methods import losses
+from pinet_timm.methods.batch import Batch
 from pinet_timm.methods.dense.method import DistanceMethod, least_distances
-from pinet_timm.methods.method import Batch
 from pinet_timm.models.heads.protopool import focal_similarity
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.prototypes.scan import Scanner
@@ -59,11 +59,11 @@ class ProtoPool(DistanceMethod):
             drawn["noise"] = send(-torch.empty(logits.shape).exponential_().clamp(min=1e-20).log(), x.device)
         return super().features(model, x, warm) | drawn
 
-    def cross_entropy_of_logits(self, batch: Batch, logits: Tensor, labels: Tensor) -> Tensor:
-        first = super().cross_entropy_of_logits(batch, logits, labels)
+    def cross_entropy(self, batch: Batch, logits: Tensor, labels: Tensor) -> Tensor:
+        first = super().cross_entropy(batch, logits, labels)
         if (share := batch.features.get("share")) is None:
             return first
-        second = super().cross_entropy_of_logits(batch, logits, labels[batch.features["partners"]])
+        second = super().cross_entropy(batch, logits, labels[batch.features["partners"]])
         return share * first + (1 - share) * second
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -77,7 +77,7 @@ class ProtoPool(DistanceMethod):
         own = torch.zeros_like(batch.own).scatter(1, favourites, True)
         own_slots = torch.eye(classes, dtype=torch.bool, device=own.device).repeat_interleave(count, 1)
         return {
-            "certain": self.cross_entropy_of_logits(batch, logits, batch.labels),
+            "certain": self.cross_entropy(batch, logits, batch.labels),
             "cluster": losses.cluster(batch.closest, own),
             "separation": losses.separation(batch.closest, own),
             "slot_orthogonality": slot_orthogonality(head.slot_logits),

@@ -8,9 +8,9 @@ from torch import Tensor
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.methods import losses
+from pinet_timm.methods.batch import Batch
 from pinet_timm.methods.dense.method import DenseMethod
 from pinet_timm.methods.dense.start import narrow, sample_of
-from pinet_timm.methods.method import Batch
 from pinet_timm.models.heads.st_protopnet import BRANCHES
 from pinet_timm.models.necks import TwinNeck
 from pinet_timm.prototypes.scan import Scanner
@@ -45,14 +45,14 @@ class STProtoPNet(DenseMethod):
         return super().rate_factor(mode, step, steps)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        head, bank, scores = batch.head, batch.head.bank(), batch.head.scores(batch.maps)
+        head, bank, scores = batch.head, batch.head.bank(), batch.scores
         closest = batch.closest.clamp(min=0)
         parts: dict[str, Tensor] = {}
         for number, branch in enumerate(BRANCHES):
             here = head.branches(bank) == number
             slots = head.slots.where(here[head.slots], -1)
             own = {
-                "certain": self.cross_entropy_of_logits(batch, head(scores * here), batch.labels),
+                "certain": self.cross_entropy(batch, head(scores * here), batch.labels),
                 "cluster": losses.cluster(closest, batch.own & here),
                 "separation": -losses.cluster(closest, ~batch.own & here),
                 "orthogonality": losses.orthogonality(bank, slots),

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from pinet_timm.methods.batch import Batch
 from pinet_timm.methods.dense.method import DenseMethod
 from pinet_timm.methods.losses import class_bases
-from pinet_timm.methods.method import Batch
 
 
 class TesNet(DenseMethod):

@@ -6,6 +6,7 @@ from pinet_timm.models.heads.protopnet import ProtoPNetHead, ProtoPShareHead
 from pinet_timm.models.heads.protopool import ProtoPoolHead
 from pinet_timm.models.heads.st_protopnet import STProtoPNetHead
 from pinet_timm.models.heads.tesnet import TesNetHead
+from pinet_timm.models.heads.usual import UsualHead
 
 HEADS: dict[str, type[Head]] = {
     "pinet": PINetHead,
@@ -15,3 +16,8 @@ HEADS: dict[str, type[Head]] = {
     "protopool": ProtoPoolHead,
     "st_protopnet": STProtoPNetHead,
 }
+
+
+def head_class(head: str, neck: str) -> type[Head]:
+    """PINet's head is as published on every neck but the default one."""
+    return UsualHead if (head, neck) == ("pinet", "fine") else HEADS[head]

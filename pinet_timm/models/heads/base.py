@@ -33,7 +33,7 @@ class Head(nn.Module):
     Attributes:
         slots: (classes, most prototypes of any class), `members` padded with -1.
         classes: (prototypes,), the class that each one's training patch comes from; by default the first that has it.
-        bounded: whether similarities lie between -1 and 1, so that bf16 changes them little.
+        bounded: whether similarities are plain cosines, which bf16 changes little, and scores follow from their peaks.
     """
 
     title: ClassVar[str] = "a prototype"  # completes "with ... head" on the model card

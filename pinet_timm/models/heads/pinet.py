@@ -18,7 +18,7 @@ class PINetHead(DotProductHead):
     """
 
     title = "PINet's"
-    default_neck = "fused"
+    default_neck = "fine"
     has_uncertain_bank = True
 
     def create_weights(self, unit_length: bool) -> None:
