@@ -119,7 +119,7 @@ def test_a_model_with_no_scale_reads_as_it_always_did():
 def test_the_scale_travels_with_the_model(tmp_path):
     photos = [stored((grey(n) * 16).astype("u2"), label="ab"[n % 2]) for n in range(16)]
     train_tiny(Data("set", photos), tmp_path / "run")
-    assert pinet_timm.load_model(tmp_path / "run").record.pixel_scale == TWELVE_BITS
+    assert pinet_timm.load_model(tmp_path / "run").record.pixel_scale == {"integer": (0, 4095)}
     dark = grey(50).astype("u2")
     same = Image.fromarray(dark), Image.fromarray((dark * (255 / 4095)).round().astype("u1"))
     deep, plain = (pinet_timm.explain(tmp_path / "run", image).logit for image in same)
