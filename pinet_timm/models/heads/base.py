@@ -140,6 +140,10 @@ class Head(nn.Module):
         """Multiply each prototype's weight by a positive factor. Use it without gradients."""
         self.last_layer.weight.mul_(factors)
 
+    def scale_logits(self, factor: float) -> None:
+        """Multiply every class's weights, and so every logit, by a positive factor. Use it without gradients."""
+        self.rescale(torch.full_like(self.prototypes.weight[:, 0], factor))
+
     def subset(self, kept: Tensor) -> dict[str, Tensor]:
         """The part of the state dict that belongs to the prototypes at the indices `kept`."""
         return {"prototypes.weight": self.prototypes.weight[kept], "last_layer.weight": self.last_layer.weight[:, kept]}
