@@ -150,7 +150,7 @@ def _load_saved(model: PrototypeNet, cache_dir: Any, new_classes: bool, resized:
         logger.warning("Loaded the backbone and neck. The head, for %d classes, is new.", model.num_classes)
         weights = {key: value for key, value in weights.items() if not key.startswith("head.")}
         weights |= {key: value for key, value in expected.items() if key.startswith("head.")}
-    wrong = expected.keys() ^ weights.keys()
+    wrong = (expected.keys() ^ weights.keys()) - (expected.keys() & {"head.scale"})  # release 0.1 saved no scale
     wrong |= {key for key in expected.keys() & weights.keys() if expected[key].shape != weights[key].shape}
     if wrong:
         raise PinetError(

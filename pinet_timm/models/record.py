@@ -34,14 +34,17 @@ def _frozen(value: Any) -> Any:
 class Record:
     """An immutable account of a model, which holds no paths, file names or pixels.
 
-    `projected`, `familiar_above` and `results` are measurements: they are true only of the weights and the input
-    size that `weights` identifies. `RecordedModule.note_measured` is the one way to set them.
+    `projected`, `familiar_above`, `calibration` and `results` are measurements: they are true only of the weights and
+    the input size that `weights` identifies. `RecordedModule.note_measured` is the one way to set them.
 
     Attributes:
         crop: "box" if the model was trained on box crops, else "none".
         pixel_scale: black and white for photos of more than 8 bits; None in format 1, which scaled each by itself.
         projected: whether every prototype is a real training patch.
         familiar_above: a photo whose best class match is below this is flagged as unfamiliar.
+        calibration: the held-out "photos", the separate "cases" among them, and for each tolerated error rate the
+            probability that an answer needs ("sure_above"). It is empty if there were no such photos.
+        logit_scale: the factor that calibration has folded into the trained weights.
         base_model: the Hub id of the weights that training started from.
         data: the photo counts, and the data's "name" if that is a Hub id or the user gave it.
         training: the recipe, seed and precision.
@@ -54,6 +57,8 @@ class Record:
     pixel_scale: dict[str, Any] | None = field(default_factory=dict)
     projected: bool = False
     familiar_above: float | None = None
+    calibration: dict[str, Any] = field(default_factory=dict)
+    logit_scale: float = 1.0
     base_model: str | None = None
     data: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
@@ -85,6 +90,10 @@ class Record:
                 raise TypeError(f"{one.name} cannot be {value!r}")
         if not all(isinstance(value, int | float) for value in record.results.values()):
             raise TypeError("results must be numbers")
+        if found := record.calibration:
+            numbers = [found["photos"], found["cases"], *map(float, found["sure_above"]), *found["sure_above"].values()]
+            if not all(isinstance(value, int | float) and value > 0 for value in (record.logit_scale, *numbers)):
+                raise TypeError("calibration must hold positive numbers")
         return record
 
     def with_event(self, event: str) -> "Record":
@@ -118,7 +127,7 @@ class Record:
 
 _UNMEASURED = {
     name: getattr(Record(), name)
-    for name in ("projected", "familiar_above", "results", "tested_on", "tested_on_id", "weights")
+    for name in ("projected", "familiar_above", "calibration", "results", "tested_on", "tested_on_id", "weights")
 }
 
 
