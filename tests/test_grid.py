@@ -2,7 +2,7 @@ import json
 import sys
 from collections import Counter
 
-from benchmarks.linear import linear_accuracy
+from benchmarks.finetune import baseline
 from helpers import ROOT, TINY, process
 
 import pinet_timm
@@ -43,7 +43,7 @@ def test_thinning_keeps_every_test_photo(creatures):
 
 def test_the_linear_baseline_survives_a_run_of_ten_steps(creatures):
     data = pinet_timm.load_data(creatures)
-    assert linear_accuracy(thinned(data.only(data.classes[:2]), [5]), TINY, "none", seed=0) >= 50
+    assert baseline(thinned(data.only(data.classes[:2]), [5]), TINY, "none", seed=0)["scores"]["accuracy"] >= 50
 
 
 def test_tables_give_the_spread_and_pair_each_ablation_with_its_recipe():

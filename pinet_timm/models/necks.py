@@ -60,18 +60,19 @@ class FusedNeck(nn.Module):
         self.register_buffer("centre", torch.zeros(sum(channels), **factory))
         self.mix = nn.Linear(sum(channels), dim, bias=False, **factory)
 
-    def _directions(self, maps: Sequence[Tensor]) -> list[Tensor]:
+    def directions(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        """The first of the maps, or all, centred and at length 1, each (batch, h, w, channels)."""
         centres = self.centre.split(self.channels)
         return [F.normalize(level.permute(0, 2, 3, 1) - centre, dim=-1) for level, centre in zip(maps, centres)]
 
     def unmixed(self, maps: Sequence[Tensor]) -> Tensor:
         """What `mix` acts on, (batch, all channels, h, w)."""
-        return _smooth(torch.cat(_on_first_grid(self._directions([level.float() for level in maps])), 1))
+        return _smooth(torch.cat(_on_first_grid(self.directions([level.float() for level in maps])), 1))
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         # Mixing commutes with resizing, so each map is mixed on its own, smaller grid.
         weights = self.mix.weight.split(self.channels, 1)
-        first, *others = _on_first_grid([F.linear(*pair) for pair in zip(self._directions(maps), weights)])
+        first, *others = _on_first_grid([F.linear(*pair) for pair in zip(self.directions(maps), weights)])
         return F.normalize(_smooth(sum(others, first)), dim=1)
 
 
@@ -81,11 +82,11 @@ class FineNeck(FusedNeck):
     finest_stride = 8
 
     def unmixed(self, maps: Sequence[Tensor]) -> Tensor:
-        return _level_by_level(self._directions([level.float() for level in maps]), lambda *pair: torch.cat(pair, 1))
+        return _level_by_level(self.directions([level.float() for level in maps]), lambda *pair: torch.cat(pair, 1))
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         weights = self.mix.weight.split(self.channels, 1)
-        z = _level_by_level([F.linear(*pair) for pair in zip(self._directions(maps), weights)], torch.add)
+        z = _level_by_level([F.linear(*pair) for pair in zip(self.directions(maps), weights)], torch.add)
         return z * z.square().sum(1, keepdim=True).clamp(min=1e-24).rsqrt()
 
 
