@@ -2,10 +2,10 @@ import json
 import sys
 from collections import Counter
 
-from benchmarks.finetune import baseline
 from helpers import ROOT, TINY, process
 
 import pinet_timm
+from benchmarks.finetune import baseline
 from benchmarks.grid import paper_cells, thinned, with_changes
 from benchmarks.tables import CNNS, VITS, tables
 

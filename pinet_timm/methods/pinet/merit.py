@@ -12,7 +12,7 @@ from pinet_timm.prototypes.marks import marked_cells, marked_places
 from pinet_timm.prototypes.scan import Scanner, as_patches
 
 _ON_MARKS = 4  # the power with which merit follows the share of a look's peaks that lie on a mark
-_COVERED_PHOTOS = 6
+_COVERS, _COVERED_PHOTOS = 3, 4
 # These are shares of the image's side.
 _ELSEWHERE, _RIM, _COVER = 0.2, 1 / 14, 0.18
 
@@ -80,12 +80,12 @@ def merits(looks: Tensor, view: ClassView, others: Contrast, subject_weight: flo
     merit = torch.stack([lift, margin, on_subject**subject_weight]).clamp(min=1e-3).prod(0)
     merit *= torch.stack([contrast, oddness, detail]).clamp(min=1e-3).prod(0).square()
     merit *= ((view.marked.gather(1, cell).sum(0) + 1) / (view.marked.any(1).sum() + 1)) ** _ON_MARKS
-    merit *= (1 - (_echo(looks, view, others, int(merit.argmax())) / lift.clamp(min=0.05)).clamp(0, 0.95)).square()
+    merit *= (1 - (_echo(looks, merit, view, others) / lift.clamp(min=0.05)).clamp(0, 0.95)).square()
     return (merit / merit.max().clamp(min=1e-37)).clamp(min=1e-6), places
 
 
-def _echo(looks: Tensor, view: ClassView, others: Contrast, best: int) -> Tensor:
-    """(n,): how far each look's peak falls when the `best` look is covered, although it lies elsewhere.
+def _echo(looks: Tensor, merit: Tensor, view: ClassView, others: Contrast) -> Tensor:
+    """(n,): how far each look's peak falls when one of the best few places is covered, although it lies elsewhere.
 
     A backbone sees far, so the plain ground beside a defect can tell the class too. That is no evidence of its own.
     """
@@ -93,8 +93,12 @@ def _echo(looks: Tensor, view: ClassView, others: Contrast, best: int) -> Tensor
     fillers = [others.photos[index % len(others.photos)] for index in range(len(photos))]
     x, filler = map(scanner.inputs, scanner.loader.batches([photos, fillers]))
     peak, cell = (looks @ view.patches[: len(x)].mT).max(2)
-    centre = view.centres[cell[:, best], None]
-    cover = ((cell_centres(*x.shape[2:]).to(centre) - centre).abs() <= _COVER / 2).all(2).view(-1, 1, *x.shape[2:])
-    covered = as_patches(scanner.encode(torch.where(cover, filler, x)))[:, view.inner]
-    fall = peak - (looks @ covered.mT).gather(2, cell[..., None])[..., 0]
-    return (fall * ((view.centres[cell] - centre).abs().amax(2) > _COVER / 2)).mean(0)
+    pixels, echo = cell_centres(*x.shape[2:]).to(peak), torch.zeros_like(merit)
+    for _ in range(_COVERS):
+        centre = view.centres[cell[:, merit.argmax()], None]
+        cover = ((pixels - centre).abs() <= _COVER / 2).all(2).view(-1, 1, *x.shape[2:])
+        covered = as_patches(scanner.encode(torch.where(cover, filler, x)))[:, view.inner]
+        fall = peak - (looks @ covered.mT).gather(2, cell[..., None])[..., 0]
+        elsewhere = (view.centres[cell] - centre).abs().amax(2) > _COVER / 2
+        echo, merit = echo.maximum((fall * elsewhere).mean(0)), merit * (elsewhere.float().mean(0) > 0.5)
+    return echo
