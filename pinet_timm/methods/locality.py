@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pinet_timm.data.augment import add_noise
 from pinet_timm.devices import laid_out
 from pinet_timm.geometry import cell_centres
 from pinet_timm.methods.batch import Batch
@@ -17,11 +16,10 @@ _BOX = 72 / 224  # as a share of the image's side
 _SHARE = 1 / 8  # of a batch, which gets boxes pasted in
 
 
-def locality(model: PrototypeNet, x: Tensor, batch: Batch, noise_sigma: float = 0) -> Tensor:
+def locality(model: PrototypeNet, x: Tensor, batch: Batch) -> Tensor:
     """Paste three boxes of two other photos into a photo: one over its own evidence, and two that carry theirs.
 
-    At each box's centre, z should be that of the box's source, and away from the boxes, that of the photo. The pasted
-    photo also gets noise, which z thereby learns to ignore.
+    At each box's centre, z should be that of the box's source, and away from the boxes, that of the photo.
     """
     z, count = batch.features["z"], math.ceil(len(x) * _SHARE)
     one, two = _partners(batch.labels, count)
@@ -34,7 +32,7 @@ def locality(model: PrototypeNet, x: Tensor, batch: Batch, noise_sigma: float = 
         pasted = torch.where(box, x[source], pasted)
     # So few photos would give BatchNorm other statistics than the batch did.
     with evaluation_mode(model):
-        new = as_patches(model.forward_features(laid_out(add_noise(pasted, noise_sigma))))
+        new = as_patches(model.forward_features(laid_out(pasted)))
 
     with no_autocast(x):
         old, apart = as_patches(z), (centres[cells][:, :, None] - centres).abs().amax(3)  # (count, 3, cells)

@@ -110,4 +110,4 @@ class Method:
         if self.recipe.neck == "fine":
             return {}
         held = {"anchor": 1.0, "pull": 3.0, "locality": 0.0, "batch_size": 16, "lr_backbone": 2e-4, "lr_weights": 1e-2}
-        return held | ({"noise_share": 0.5, "lr_neck": 3e-4} if self.recipe.neck == "fused" else {"noise_share": 0.0})
+        return held | ({"noise_share": 0.5, "lr_neck": 3e-4} if self.recipe.neck == "fused" else {})

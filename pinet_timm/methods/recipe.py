@@ -91,8 +91,8 @@ class Recipe(metaclass=_BuildsSubclass):
     balance: bool = setting(True, "train so that rare classes are predicted as readily as common ones")
 
     # Augmentation
-    noise_share: float = setting(0.25, "share of each batch that gets Gaussian noise", high=1)
-    noise_sigma: float = setting(0.2, "sigma of that noise, and of the locality loss's")
+    noise_share: float = setting(0.0, "share of each batch that gets Gaussian noise", high=1)
+    noise_sigma: float = setting(0.2, "sigma of that noise")
     rotation: float = setting(15.0, "largest rotation, in degrees", high=180)
     shear: float = setting(0.0, "largest shear, in degrees", high=45)
     zoom: float = setting(0.2, "largest change of scale, as a share", high=1)
@@ -218,7 +218,6 @@ PUBLISHED: dict[str, Any] = {
     "locality": 0.0,
     "label_smoothing": 0.0,
     "balance": False,
-    "noise_share": 0.0,
     "shear": 10.0,
     "zoom": 0.1,
     "shift": 0.0,

@@ -82,7 +82,7 @@ class Objective(nn.Module):
                 marked = marked_cells(send(marks, device), features["z"].shape[2:])
                 parts["guide"] = losses.off_marks(self._as_cosines(batch), marked, batch.present)
         if self.recipe.locality and len(x) > 1:
-            parts["locality"] = locality(self.model, x, batch, self.recipe.noise_sigma)
+            parts["locality"] = locality(self.model, x, batch)
         weights = {name: self.method.weight(name) for name in parts}
         weights |= {"reward": _REWARD_WEIGHT, "guide": self.guide_weight}
         return {"total": torch.stack([weights[name] * part for name, part in parts.items()]).sum(), **parts}
