@@ -1,4 +1,4 @@
-"""The baselines: each step in plain float32 PyTorch, as research code does it."""
+"""The baseline for `evaluate`: each step in plain float32 PyTorch, as research code does it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,25 +25,12 @@ class PlainNet(nn.Module):
         self.aggregation = nn.Parameter(torch.zeros(classes, 10))
         self.device = runtime.processes().device
         self.to(self.device)
-        self.optimizer = torch.optim.Adam(self.parameters(), 1e-4)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Logits, and maps (batch, classes, 10, h, w)."""
         z = self.neck(self.backbone(x.to(self.device))[0]).sigmoid()
         maps = F.conv2d(z, F.normalize(self.prototypes, dim=1)).unflatten(1, (-1, 10))
         return (maps.amax((3, 4)) * 10 * self.aggregation.softmax(1)).sum(2), maps
-
-    def step(self, x: Tensor, labels: Tensor, warm: bool = False) -> None:
-        """One pass and three losses. Leaving the other losses out only flatters the baseline."""
-        self.train().backbone.requires_grad_(not warm)
-        logits, maps = self(x)
-        best, own = maps.amax((2, 3, 4)), F.one_hot(labels, logits.shape[1]).to(logits)
-        loss = (
-            F.cross_entropy(logits, own) - 0.8 * (best * own).amax(1).mean() + 0.08 * (best - 99 * own).amax(1).mean()
-        )
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
 
 
 def batches(photos: Sequence[Photo], crop: bool) -> Iterator[tuple[Sequence[Photo], Tensor]]:

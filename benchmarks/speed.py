@@ -1,175 +1,164 @@
-"""Times each feature against a baseline in the same run, and prints the ratios. Needs a quiet machine.
+"""Times each feature against what people would use instead, in the same run. Needs a quiet machine.
 
-    python -m benchmarks.speed CUB20
+    pip install grad-cam
+    python -m benchmarks.speed CUB20 --backbone resnet34.tv_in1k
 
-CUB20 is the first 20 classes of CUB-200-2011, in its own layout.
+Any data set will do, but the row for `evaluate` needs part labels, as CUB has.
 """
 
 import argparse
 import logging
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from PIL import Image
 from torch import Tensor
 
 import pinet_timm
 from benchmarks import plain
+from benchmarks.finetune import baseline
 from benchmarks.report import command, hardware, markdown, race, seconds
 from pinet_timm import runtime
-from pinet_timm.data.loader import Loader
+from pinet_timm.data.loader import Loader, chunks, normalise
 from pinet_timm.data.photos import Data, Photo
+from pinet_timm.explanation.evidence import explanations
 from pinet_timm.prototypes.projection import project
 from pinet_timm.prototypes.scan import Scanner
-from pinet_timm.training.loop import Loop
 
-CNN, VIT = "resnet34.tv_in1k", "vit_small_patch16_224"
-Rows = Iterator[tuple[str, str, str, str, str]]
-
-
-def faster(what: str, ours: float, baseline: float, target: str = "") -> tuple[str, str, str, str, str]:
-    return (
-        what,
-        f"{ours:.3g} s",
-        f"{baseline:.5g} s" if baseline > 999 else f"{baseline:.3g} s",
-        f"{baseline / ours:.1f}x faster",
-        target,
-    )
+_PASSES = (3, 5, 10, 20)
+Row = tuple[str, str, str, str, str]
 
 
-def slower(what: str, ours: float, limit: float, target: str = "") -> tuple[str, str, str, str, str]:
+def faster(what: str, ours: float, theirs: float, target: str = "") -> Row:
+    return what, f"{ours:.3g} s", f"{theirs:.3g} s", f"{theirs / ours:.1f}x as fast", target
+
+
+def slower(what: str, ours: float, limit: float, target: str = "") -> Row:
     return what, f"{ours:.3g} s", f"{limit:.3g} s", f"{ours / limit:.2f}x its time", target
-
-
-class TimedLoader(Loader):
-    waited = 0.0
-
-    def batches(self, groups: Any) -> Iterator[Tensor]:
-        stream, got = super().batches(groups), list[Tensor]()
-        for _ in groups:
-            self.waited += seconds(lambda: got.append(next(stream)))
-            yield got.pop()
 
 
 @dataclass
 class Suite:
-    """`run` is trained by the first row that needs it. Models of 200 classes have untrained heads."""
+    """Each method yields rows of the table. `run` is a trained model of `data`, which is made if it is missing."""
 
-    root: Path
     data: Data
-    work: Path
+    backbone: str
     run: Path
+    count: int
 
-    def wide(self, backbone: str = CNN) -> Any:
-        model = timm.create_model(f"pinet_{backbone}", pretrained=True, num_classes=200)
-        model.pretrained_cfg["label_names"] = self.data.classes + [str(n) for n in range(len(self.data.classes), 200)]
-        return runtime.place(model).eval()
+    @property
+    def crop(self) -> str:
+        return "box" if all(photo.box for photo in self.data.photos) else "none"
 
-    def trained(self) -> Path:
+    @cached_property
+    def model(self) -> Any:
         if not self.run.exists():
-            pinet_timm.train(self.data, CNN, self.run, crop="box")
-        return self.run
+            pinet_timm.train(self.data, self.backbone, self.run, crop=self.crop)
+        return pinet_timm.load_model(self.run)
 
-    def train(self) -> Rows:
-        step = partial(plain.PlainNet(CNN, 20).step, torch.randn(16, 3, 224, 224), torch.arange(16))
-        warm, joint = race(5, partial(step, warm=True), step)
-        ours = command("train", self.root, "--model", CNN, "--crop", "box", "--output", self.run, "--overwrite")[0]
-        published = len(self.data.split("train")) / 16 * (150 * warm + 210 * joint)
-        yield faster("`pinet train`, 20 classes, against 360 passes", ours, published, "40x")
+    @property
+    def photos(self) -> list[Photo]:
+        photos = self.data.split("test") or self.data.photos
+        return photos[:: max(1, len(photos) // self.count)][: self.count]
 
-    def step(self) -> Rows:
-        photos, recipe = self.data.split("train")[:128], pinet_timm.get_recipe(epochs=1, project=False, balance=False)
-        for backbone in (CNN, VIT):
-            scanner = Scanner(self.wide(backbone), loader := TimedLoader((224, 224), True), "auto")
-            step = partial(plain.PlainNet(backbone, 200).step, torch.randn(16, 3, 224, 224), torch.arange(16))
-            loop = Loop(scanner, photos, recipe, 0)
+    def _bare(self) -> Any:
+        return runtime.place(timm.create_model(self.backbone, pretrained=True)).eval()
 
-            def epoch(loop: Loop = loop) -> None:
-                loop.state.step, loop.state.anchors = 0, torch.zeros(len(photos), 10, 2)
-                loop.run()
+    def _inputs(self, model: Any) -> Iterator[Tensor]:
+        """The photos as the product decodes them."""
+        for pixels in Loader((224, 224), self.crop == "box", 0).batches(chunks(self.photos, 16)):
+            yield normalise(pixels.to(runtime.processes().device), model.pretrained_cfg)
 
-            rounds = 2 if backbone == CNN else 1
-            ours, baseline = race(rounds, epoch, lambda step=step: [step() for _ in range(8)])  # type: ignore[misc]
-            yield faster(f"training step, {backbone}", ours / 8, baseline / 8, "2x" if backbone == CNN else "")
-            if backbone == CNN:
-                scanner.loader = loader = TimedLoader((224, 224), True, cache_mb=0)
-                total = seconds(epoch)
-                share = f"{100 * loader.waited / total:.1f}%"
-                yield "waiting for data, none cached", f"{loader.waited:.3g} s", f"{total:.3g} s", share, "5%"
+    def train(self) -> Iterator[Row]:
+        plains: dict[int, Any] = {}
+        for recipe, target in (("default", "2x"), ("frozen", "8x")):
+            with tempfile.TemporaryDirectory() as folder:
+                ours = seconds(partial(pinet_timm.train, self.data, self.backbone, folder, recipe, crop=self.crop))
+                accuracy = pinet_timm.evaluate(folder, self.data, quick=True)["accuracy"]
+            for passes in _PASSES:
+                plains[passes] = plains.get(passes) or baseline(self.data, self.backbone, self.crop, 0, passes)
+                if (theirs := plains[passes]["scores"]["accuracy"]) >= accuracy:
+                    break
+            what = f"training `{recipe}` to accuracy {accuracy:.1f}, against {theirs:.1f} in {passes} passes"
+            yield faster(what, ours, plains[passes]["seconds"], target)
+
+    def explain(self) -> Iterator[Row]:
+        from pytorch_grad_cam import GradCAM
+
+        model, bare = self.model, self._bare()
+        layer = bare.blocks[-1].norm1 if hasattr(bare, "blocks") else bare.layer4
+        as_map = partial(_tokens_as_map, prefix=bare.num_prefix_tokens) if hasattr(bare, "blocks") else None
+        with GradCAM(bare, [layer], as_map) as cam:
+            theirs = seconds(lambda: [cam(x) for x in self._inputs(bare)])  # the package cannot read bf16 maps
+        ours = seconds(lambda: [one.to_dict() for one in explanations(model, self.photos, pixels=224**2)])
+        yield faster(f"explaining {len(self.photos)} photos as data, against Grad-CAM", ours, theirs, "2.5x")
 
     @torch.no_grad()
-    def inference(self) -> Rows:
-        for backbone in (CNN, VIT):
-            model, bare = self.wide(backbone), runtime.place(timm.create_model(backbone, pretrained=True)).eval()
-            for size in (1, 64):
-                x = torch.randn(size, 3, 224, 224).to(model.device, memory_format=torch.channels_last)
-                with runtime.autocast("auto", model.device):
-                    ours, limit = race(40 if size == 1 else 3, partial(model, x), partial(bare, x))
-                yield slower(f"inference, batch {size}, {backbone}", ours, limit, "1.15x" if backbone == CNN else "")
+    def predict(self) -> Iterator[Row]:
+        model, bare = self.model, self._bare()
+        theirs = seconds(lambda: [bare(x).argmax(1) for x in self._inputs(bare)])
+        ours = seconds(partial(pinet_timm.predict, model, self.photos))
+        yield faster(f"`predict`, {len(self.photos)} photos, against float32 timm", ours, theirs, "2x")
 
-    def predict(self) -> Rows:
-        """On a trained model, since photos that it is unsure of are run again in float32."""
-        model, baseline = pinet_timm.load_model(self.trained()), plain.PlainNet(CNN, 20)
-        for name, count, size in (("crops", 515, None), ("12-megapixel photos", 48, (4000, 3000))):
-            (folder := self.work / name).mkdir()
-            tests = self.data.split("test")
-            for number, photo in enumerate(tests[:: max(1, len(tests) // count)][:count]):
-                image = Image.open(str(photo.source)).convert("RGB").crop(photo.box)
-                (image.resize(size) if size else image).save(folder / f"{number}.jpg", quality=90)
-            photos = [Photo(file.name, file) for file in folder.iterdir()]
-            theirs = seconds(partial(plain.predict, baseline, photos))
-            ours = seconds(partial(pinet_timm.predict, model, folder, already_cropped=True))
-            yield faster(f"`predict`, {len(photos)} {name}, 20 classes", ours, theirs, "2x")
-            if not size:
-                for what, path in (("those", folder), ("one photo", photos[0].source)):
-                    whole = command("predict", self.run, path, "--already-cropped")[0]
-                    yield f"`pinet predict` on {what}, start-up included", f"{whole:.3g} s", "", "", ""
-
-    def explain(self) -> Rows:
-        photos, model = self.data.split("test")[::10][:50], pinet_timm.load_model(self.trained())
-        each = seconds(partial(pinet_timm.explain_all, model, photos, self.work / "page")) / len(photos)
-        yield "`explain_all`, a photo of 50, 20 classes", f"{each:.3g} s", "", "", "0.25 s"
-
-    def evaluate(self) -> Rows:
-        data, model = Data("part", self.data.split("test")[::3]), self.wide()
-        model.record = model.record.with_facts(crop="box")
-        baseline = seconds(partial(plain.evaluate, plain.PlainNet(CNN, 200), data.photos))
+    def evaluate(self) -> Iterator[Row]:
+        model, data = self.model, Data("part", self.photos)
+        theirs = seconds(partial(plain.evaluate, plain.PlainNet(self.backbone, model.num_classes), data.photos))
         for precision in ("fp32", "auto"):
             ours = seconds(partial(pinet_timm.evaluate, model, data, quick=True, precision=precision))
-            yield faster(f"`evaluate --quick`, {len(data.photos)} photos, {precision}", ours, baseline, "4x")
+            yield faster(f"`evaluate --quick --precision {precision}`, against a plain loop", ours, theirs, "4x")
 
-    def search(self) -> Rows:
-        photos = self.data.split("train")
-        scanner = Scanner.for_data(pinet_timm.load_model(self.trained()), photos, "auto")
+    def projection(self) -> Iterator[Row]:
+        assert self.model
+        photos = self.data.split("train", None)
+        scanner = Scanner.for_data(pinet_timm.load_model(self.run), photos, "auto")
         list(scanner.batches(photos))
         one_pass = seconds(lambda: [None for _ in scanner.features(photos)])
-        scanner = replace(scanner, precision=runtime.resolve_precision("auto", scanner.model.device))
-        yield slower("projection, 20 classes", seconds(partial(project, scanner, photos)), one_pass, "1.2x")
-        ours = seconds(partial(pinet_timm.get_recipe().method().start, scanner, photos, 0))
-        yield slower("landmark search, 20 classes", ours, one_pass, "2x")
+        ours = seconds(partial(project, scanner.with_cache(), photos))
+        yield slower("projection, against one pass for features", ours, one_pass, "1.2x")
 
-    def help(self) -> Rows:
-        yield "`pinet --help`", f"{race(5, partial(command, '--help'))[0]:.2g} s", "", "", "0.3 s"
+    @torch.no_grad()
+    def inference(self) -> Iterator[Row]:
+        model = runtime.place(timm.create_model(f"pinet_{self.backbone}", pretrained=True, num_classes=200)).eval()
+        bare = self._bare()
+        for size in (1, 64):
+            x = torch.randn(size, 3, 224, 224).to(model.device, memory_format=torch.channels_last)
+            with runtime.autocast("auto", model.device):
+                ours, limit = race(40 if size == 1 else 2, partial(model, x), partial(bare, x))
+            yield slower(f"inference at batch {size}, 200 classes, against the bare backbone", ours, limit, "1.1x")
+
+    def start(self) -> Iterator[Row]:
+        assert self.model
+        one_photo = partial(command, "predict", self.run, self.photos[0].source, "--already-cropped")
+        ours, limit = race(2, one_photo, partial(subprocess.run, [sys.executable, "-c", "import timm"], check=True))
+        yield slower("`pinet predict` on one photo, against importing timm", ours, limit, "1.2x")
+
+
+def _tokens_as_map(tokens: Tensor, prefix: int) -> Tensor:
+    side = round((tokens.shape[1] - prefix) ** 0.5)
+    return tokens[:, prefix:].mT.unflatten(2, (side, side))
 
 
 def main() -> None:
-    names = ["train", "step", "inference", "predict", "explain", "evaluate", "search", "help"]
+    names = ["train", "explain", "predict", "evaluate", "projection", "inference", "start"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data")
+    parser.add_argument("--backbone", default="resnet34.tv_in1k", help="a ResNet or a ViT")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
-    parser.add_argument("--run", type=Path, help="where to keep the trained model, for a later --only")
+    parser.add_argument("--photos", type=int, default=500, help="how many to explain, predict and evaluate")
+    parser.add_argument("--run", type=Path, help="a trained model of this data and backbone, or where to keep one")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     print(hardware(), end="\n\n")
     print(markdown(["what", "ours", "baseline", "ratio", "target"], []), end="")
     with tempfile.TemporaryDirectory() as work:
-        suite = Suite(args.data, pinet_timm.load_data(args.data), Path(work), args.run or Path(work) / "run")
+        suite = Suite(pinet_timm.load_data(args.data), args.backbone, args.run or Path(work) / "run", args.photos)
         for name in args.only:
             for row in getattr(suite, name)():
                 print(f"| {' | '.join(row)} |", flush=True)

@@ -189,7 +189,7 @@ def get_recipe(recipe: str | Recipe = "default", **changes: Any) -> Recipe:
     if unknown := changes.keys() - set().union(*map(setting_names, METHODS.values())):
         raise PinetError(f"A recipe has no setting {listing(sorted(unknown))}.")
     implied = {"movement": 0.0} if "lr_backbone" in changes else {}
-    values = vars(RECIPES[recipe] if isinstance(recipe, str) else recipe) | implied | changes
+    values: dict[str, Any] = vars(RECIPES[recipe] if isinstance(recipe, str) else recipe) | implied | changes
     if values["head"] not in METHODS:
         raise PinetError(f"head must be one of {listing(METHODS)}, not {values['head']!r}.")
     own = setting_names(METHODS[values["head"]])

@@ -27,7 +27,7 @@ def fit_features(scanner: Scanner, photos: Sequence[Photo], seed: int, denoise: 
 
     # In the mean of randomly rolled photos, only the marks of padding and of position embeddings are left.
     rolled = (scanner.backbone_maps(_rolled(scanner.inputs(pixels), generator)) for _, pixels in loaded)
-    by_place = sum(as_patches(model.neck.unmixed(maps)).sum(0) for maps in rolled)
+    by_place = torch.stack([as_patches(model.neck.unmixed(maps)).sum(0) for maps in rolled]).sum(0)
     directions = quiet_directions(patch_moments(scanner, sample), _moments(by_place), model.num_features)
     model.neck.mix.weight.zero_()[: len(directions)] = directions.to(model.neck.mix.weight)
     runtime.share_weights(model)
