@@ -27,7 +27,8 @@ def add_data(parser: ArgumentParser) -> None:
     parser.add_argument("--label-column", metavar="NAME", help="likewise of labels; A,B,C for one-hot columns")
     about = "a pattern whose first group is the label in a photo's name; or 'folder', or 'boxes'"
     parser.add_argument("--labels-from", metavar="REGEX", help=about)
-    parser.add_argument("--masks", metavar="DIR", type=Path, help="a folder of masks that are named after their photos")
+    about = "a folder of masks that are named after their photos; or 'none', if every picture is a photo"
+    parser.add_argument("--masks", metavar="DIR", type=Path, help=about)
     parser.add_argument("--ignore-splits", action="store_true", help="pool the data's own splits, and hold out anew")
 
 

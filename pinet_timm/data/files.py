@@ -84,6 +84,8 @@ class Tree:
         self.images = {self._names[path]: path for path in paths if path in images}
         self.others = {self._names[path]: path for path in paths if path not in images and path not in ours}
         self.used: set[Path] = set()
+        raw = [path for path in self.others.values() if suffix_of(path) in UNSUPPORTED]
+        self.pass_over(raw, "a format that is not read, beside a photo of the same name")
 
     def with_suffix(self, *suffixes: str) -> dict[Name, Path]:
         return {name: path for name, path in self.others.items() if name.suffix.lower() in suffixes}
@@ -95,8 +97,18 @@ class Tree:
 
     def passed_over(self) -> dict[str, str]:
         """Return the name of each file that is not used, and why."""
-        unused = (path for path in self._names if path not in self.used)
-        return {str(self._names[path]): self._reasons.get(path, NOT_A_PHOTO) for path in unused}
+        # A class whose files are all of some other kind must not vanish unnoticed, so they get a reason of their own.
+        filled = {path.parent for path in self.used}
+        filled |= {self.root, *(above for folder in filled for above in folder.parents)}
+        return {
+            str(name): self._reasons.get(path, NOT_A_PHOTO if path.parent in filled else "its folder holds no photo")
+            for path, name in self._names.items()
+            if path not in self.used
+        }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def by_reason(passed_over: dict[str, str]) -> dict[str, list[str]]:

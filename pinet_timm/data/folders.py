@@ -5,13 +5,12 @@ from pathlib import Path
 
 from pinet_timm.data.files import Name, Tree
 from pinet_timm.data.masks import speaks_of_masks
-from pinet_timm.data.names import split_in, words
+from pinet_timm.data.names import FILLERS, PHOTO_WORDS, split_in, words
 from pinet_timm.data.photos import Photo, split_named
 from pinet_timm.errors import PinetError, listing
 
-_PHOTO_WORDS = {"images", "image", "imgs", "img", "photos", "jpegimages", "input", "data"}
-_FILLERS = {"part", "set", "jpg", "jpeg", "png", "pred", "unlabeled", "unlabelled"}
-_INSIST = "If they are the classes, pass --labels-from folder."
+_UNSORTED = ("unlabeled", "unlabelled", "unsorted")
+_INSIST = "If the folders are the classes, pass --labels-from folder."
 
 
 def read_class_folders(tree: Tree, group_by: str | None, insist: bool = False) -> list[Photo]:
@@ -61,8 +60,8 @@ def inside_wrappers(names: list[Name]) -> Name:
 def _only_store(folders: Collection[str]) -> bool:
     """Tell whether folders differ only as `train_images` and `test_images`, or `images_1` and `images_2`, do."""
     said = [words(folder) for folder in folders]
-    general = {word for some in said for word in some if word in _PHOTO_WORDS or split_named(word)}
-    rests = {tuple(word for word in some if word not in general | _FILLERS) for some in said}
+    general = {word for some in said for word in some if word in PHOTO_WORDS or split_named(word)}
+    rests = {tuple(word for word in some if word not in general | FILLERS) for some in said}
     return len(rests) == 1 and all(set(some) & (general | {"pred"}) for some in said) and list(folders) != ["train"]
 
 
@@ -90,6 +89,8 @@ def _check_classes(paths: list[tuple[str, ...]], base: Path) -> None:
     classes = sorted({parts[0] for parts in paths})
     if len(classes) < 2:
         return
+    if unsorted := [name for name in classes if name.lower() in _UNSORTED]:
+        raise PinetError(f"{listing(unsorted)} is beside the class folders, and looks like none. Move it. {_INSIST}")
     rest = [name for name in classes if name.lower() not in ("images", "imgs", "jpegimages")]
     if len(rest) < len(classes) and all(map(speaks_of_masks, rest)):
         raise PinetError(

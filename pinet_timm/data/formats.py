@@ -13,6 +13,7 @@ SUFFIXES |= {".pbm", ".pnm", ".tga", ".jp2", ".j2k", ".jpx", ".jpf", ".heic", ".
 # Raw camera files, slides and volumes. Many are TIFF files inside, of which Pillow would read only the preview.
 UNSUPPORTED = {".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw", ".raw", ".psd", ".exr"}
 UNSUPPORTED |= {".svs", ".ndpi", ".mrxs", ".czi", ".nd2", ".lif", ".lsm", ".nii", ".nii.gz", ".mha", ".nrrd", ".fits"}
+UNSUPPORTED |= {".crw", ".nrw", ".sr2", ".rwl", ".x3f", ".3fr", ".iiq", ".hdr", ".pcx", ".vsi", ".scn", ".mhd"}
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
 
 

@@ -16,7 +16,7 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from pinet_timm.connection import hub_answers
 from pinet_timm.data.label_columns import ONE_LABEL
-from pinet_timm.data.label_tables import MASK_COLUMN
+from pinet_timm.data.masks import speaks_of_masks
 from pinet_timm.data.photos import Data, Photo, Source, plain_number, printable, split_named
 from pinet_timm.data.tables import LABEL_COLUMN
 from pinet_timm.errors import PinetError, listing
@@ -148,7 +148,7 @@ def read_datasets(
 def _masks(table: Any, image: str) -> dict[int, tuple[Source, ...]]:
     """Return the mask of each row that has one."""
     pictures = [name for name, kind in table.features.items() if isinstance(kind, datasets.Image) and name != image]
-    if not (column := next((name for name in pictures if name.lower() in MASK_COLUMN), None)):
+    if not (column := next((name for name in pictures if speaks_of_masks(name)), None)):
         return {}
     masks = table.select_columns(column).cast_column(column, datasets.Image(decode=False))
     present = masks.with_format("arrow")[:][column].is_valid().to_pylist()

@@ -1,6 +1,8 @@
 """Unlabelled photos, as `predict` and `explain` are given them."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -8,12 +10,15 @@ from typing import TypeVar
 from PIL import Image
 
 from pinet_timm.data.decoding import UnreadablePhoto, from_image
-from pinet_timm.data.files import list_images
+from pinet_timm.data.files import Tree
 from pinet_timm.data.loader import ahead
+from pinet_timm.data.masks import take_masks
 from pinet_timm.data.names import NameFinder
 from pinet_timm.data.photos import Box, Photo
 from pinet_timm.data.tables import CORNERS, IMAGE_COLUMN, read_table
-from pinet_timm.errors import PinetError
+from pinet_timm.errors import PinetError, listing
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 ImageLike = str | Path | Image.Image | Photo
@@ -31,10 +36,19 @@ def gather_photos(images: Images, boxes: str | Path | None = None) -> list[Photo
             photos.append(from_image(item))
         else:
             path = Path(item).expanduser()
-            photos += [Photo(str(file), file) for file in (list_images(path) if path.is_dir() else [path])]
+            photos += [Photo(str(file), file) for file in (_photos_in(path) if path.is_dir() else [path])]
     if not photos:
         raise PinetError("Found no photos there.")
     return _with_boxes(photos, Path(boxes)) if boxes else photos
+
+
+def _photos_in(folder: Path) -> list[Path]:
+    """Return the photos below `folder`, without their masks or our own outputs."""
+    tree = Tree(folder)
+    with suppress(PinetError):  # Where it is unclear, one prediction too many does no harm.
+        if masks := take_masks(tree):
+            logger.warning("Left out the masks %s.", listing(masks, 3))
+    return list(tree.images.values())
 
 
 def _with_boxes(photos: list[Photo], table: Path) -> list[Photo]:

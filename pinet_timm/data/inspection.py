@@ -8,7 +8,7 @@ from typing import Any
 
 from pinet_timm.data.annotations import target_in_frame
 from pinet_timm.data.audit import audit, complaint_about
-from pinet_timm.data.files import Name, by_reason
+from pinet_timm.data.files import Name, by_reason, counted
 from pinet_timm.data.identity import Identity
 from pinet_timm.data.loader import Loader, ahead
 from pinet_timm.data.photos import Data, Photo
@@ -44,12 +44,12 @@ def in_brief(data: Data) -> str:
     found = counts(data, data.photos)
     classes = [f"{name} ({sum(sizes.values())})" for name, sizes in found["classes"].items()]
     lines = [
-        f"{found['photos']} photos, labelled by {data.layout}. {found['masks']} have masks and {found['boxes']} boxes.",
+        "{photos} photos, labelled by {layout}; {masks} with masks, {boxes} with boxes.".format(**found),
         "Classes: " + ", ".join(classes[:20]) + (f" and {len(classes) - 20} more" if len(classes) > 20 else ""),
     ]
     if kinds := Counter(Name(name).suffix.lower() or "other" for name in data.passed_over):
         named = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(6))
-        lines.append(f"Passed over {kinds.total()} files ({named}). `pinet inspect` says why.")
+        lines.append(f"Passed over {counted(kinds.total(), 'file')} ({named}). `pinet inspect` says why.")
     return "\n".join(lines)
 
 
@@ -125,17 +125,18 @@ def in_words(found: Mapping[str, Any]) -> list[str]:
         return ", ".join(f"{name} ({count})" for name, count in list(sizes.items())[:3]) + more
 
     lines = [
-        f"Annotations: {found['masks']} photos have masks and {found['boxes']} have boxes; "
-        f"on {found['empty_annotations']}, nothing is marked.",
+        f"Annotations: {counted(found['masks'], 'photo')} with masks, {found['boxes']} with boxes"
+        + f"; on {found['empty_annotations']}, nothing is marked" * bool(found["empty_annotations"]),
         f"Groups: {found['groups'] or 'none'}",
         f"Sizes: {commonest(found['sizes'])}",
         f"Bit depths: {commonest(found['bit_depths'])}",
-        f"Copies: {len(found['copies'])} pairs" + "".join(f", such as {listing(one)}" for one in found["copies"][:1]),
+        f"Copies: {counted(len(found['copies']), 'pair')}"
+        + "".join(f", such as {listing(one)}" for one in found["copies"][:1]),
     ]
     if found["training"]:
         lines.append(
             "Training would use {train} photos, calibrate on {val} and test on {test}.".format(**found["training"])
         )
     for reason, names in by_reason({one["file"]: one["reason"] for one in found["passed_over"]}).items():
-        lines.append(f"Passed over {len(names)} files ({reason}): {listing(names, 3)}")
+        lines.append(f"Passed over {counted(len(names), 'file')} ({reason}): {listing(names, 3)}")
     return lines + found["advice"] + [f"Problem: {problem}" for problem in found["problems"]]

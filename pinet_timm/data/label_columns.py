@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from pinet_timm.data.label_studio import read_cell
 from pinet_timm.data.photos import plain_number
@@ -11,16 +11,12 @@ from pinet_timm.errors import PinetError, listing
 
 OTHER_TITLES = ("dx", "choice", "breed", "class_id", "classid", "category_id", "label_name")
 _MARKED, _UNMARKED = ("1", "x", "true", "yes"), ("0", "", "false", "no")
+_MISSING = ("NA", "N/A", "n/a", "#N/A", "nan", "NaN", "NULL", "null")  # how R, pandas and spreadsheets write no value
 ONE_LABEL = "A model gives each photo one class. Keep one label, or name the mixture as a class such as a_and_b."
 
 
-def label_columns(rows: Sequence[Row], free: list[str], given: str | None, trusted: bool) -> list[str]:
-    """Return the one column of labels, or the columns that each mark a class.
-
-    Args:
-        free: the columns that have no other use.
-        trusted: the file's name says that it holds the labels, so the first of the usual titles is taken.
-    """
+def label_columns(rows: Sequence[Row], free: list[str], given: str | None) -> list[str]:
+    """Return the one column of labels, or the columns that each mark a class. `free` ones have no other use."""
     path, titles = rows[0].path, list(rows[0].cells)
     if given:
         named = [column_key(given)] if column_key(given) in titles else list(map(column_key, given.split(",")))
@@ -30,7 +26,7 @@ def label_columns(rows: Sequence[Row], free: list[str], given: str | None, trust
     usual = [title for title in (*LABEL_COLUMN, *OTHER_TITLES) if title in free]
     marks = [title for title in free if all(_mark(row, title) in _MARKED + _UNMARKED for row in rows)]
     marks = [title for title in marks if any(row.cells[title] for row in rows)]
-    if usual and not (trusted or usual[0] == "label"):
+    if usual and usual[0] != "label":
         kinds = {tuple(row.cells[title] for title in usual) for row in rows}
         if len(kinds) > min(len(set(column)) for column in zip(*kinds)):
             raise PinetError(f"Each of {listing(usual)} in {path} may be the label. Name one with --label-column.")
@@ -52,19 +48,28 @@ def label_of(row: Row, columns: list[str]) -> str:
     else:
         labels = [row.titles.get(column, column) for column in columns if _mark(row, column) in _MARKED]
     if len(labels) > 1:
-        raise row.error(f"this photo has several labels, {listing(labels)}. {ONE_LABEL}")
+        hint = " If only some columns are classes, list those in --label-column." * (len(columns) > 1)
+        raise row.error(f"{row.cells['image']} has several labels, {listing(labels)}. {ONE_LABEL}{hint}")
     return plain_number(unicodedata.normalize("NFC", labels[0])) if labels else ""
 
 
 def check_labels(first_rows: dict[str, Row]) -> None:
-    """Refuse a label that is another's in other letter case, or several in one cell. Each comes with its first row."""
+    """Refuse a label that is missing, another's in other letter case, or several in one. Each has its first row."""
     spellings: dict[str, str] = {}
     for label, row in first_rows.items():
         if spellings.setdefault(label.casefold(), label) != label:
             raise row.error(f"the label {label!r} is also spelt {spellings[label.casefold()]!r}. Use one spelling.")
-        # "red fox" and "Pepper, bell" are names, unless their pieces are labels too.
-        pieces = [re.split(mark, label) for mark in (r"\s*[,;+/&]\s*", " ")]
-        known = any(len(some) > 1 and all(piece in first_rows for piece in some) for some in pieces)
-        listed = ";" in label and any(piece in first_rows for piece in pieces[0])
-        if known or listed or re.search(r"\S\s*\|\s*\S|^\[.*',\s*'.*\]$", label):
+        if label in _MISSING:
+            raise row.error(f"{label!r} stands for no label. Label the photo, delete the row, or rename the class.")
+        if _is_several(label, first_rows):
             raise row.error(f"{label!r} is several labels. {ONE_LABEL}")
+
+
+def _is_several(label: str, labels: Container[str]) -> bool:
+    """`red fox` and `Pepper, bell` are names, unless their pieces are labels too."""
+    listed, joined, spaced = (re.split(mark, label) for mark in (r"\s*,\s*", r"\s*[+/&]\s*", " "))
+    return (
+        bool(re.search(r"\S\s*[|;]\s*\S|^\[.*',\s*'.*\]$", label))
+        or (len(listed) > 1 and any(piece in labels for piece in listed))
+        or any(len(pieces) > 1 and all(piece in labels for piece in pieces) for pieces in (joined, spaced))
+    )

@@ -8,16 +8,17 @@ from typing import Any
 
 from pinet_timm.data.cars import is_cars, read_cars
 from pinet_timm.data.cub import is_cub, read_cub
-from pinet_timm.data.files import NOT_A_PHOTO, OUR_OUTPUT, Name, Tree, by_reason, tidy
+from pinet_timm.data.files import NOT_A_PHOTO, OUR_OUTPUT, Name, Tree, by_reason, counted, tidy
 from pinet_timm.data.masks import attach_masks, take_masks
 from pinet_timm.data.names import captured
 from pinet_timm.data.photos import Data, Photo
-from pinet_timm.data.trees import Labeller
+from pinet_timm.data.trees import Labeller, Told
 from pinet_timm.errors import PinetError, listing
 
 logger = logging.getLogger(__name__)
 
 _TABLES = (".csv", ".tsv", ".json")
+_TABLE_FOLDERS = ("annotations", "labels", "meta", "metadata", "splits", "csv", "tables")
 
 
 def is_hub_id(name: str) -> bool:
@@ -43,14 +44,14 @@ def load_data(
         image_column, label_column: for tables whose columns cannot be told apart.
         group_by: a column, "folder", or a pattern for the photos' names. Photos that share its value are never both
             trained on and scored.
-        masks: a folder of masks that are named after their photos.
+        masks: a folder of masks that are named after their photos; or "none", if no picture is a mask.
         labels_from: a pattern whose first group is the label in a photo's name; or "folder", or "boxes".
         ignore_splits: pool the data's own splits, so that test photos are held out anew.
     """
     if isinstance(source, Data):
         return source
     given = Tree(Path(masks).expanduser()) if masks and Path(masks).expanduser().is_dir() else None
-    if masks and not given:
+    if masks and not given and str(masks) != "none":
         raise PinetError(f"There is no folder {masks} for --masks.")
     if data := _read_fixed(source, image_column, label_column, group_by):
         if labels_from:
@@ -58,7 +59,8 @@ def load_data(
         if given:
             _give_masks(data.photos, given)
     else:
-        data = _read_tree(Path(source).expanduser(), given, image_column, label_column, group_by, labels_from)
+        told = Told(image_column, label_column, group_by, labels_from)
+        data = _read_tree(Path(source).expanduser(), told, given, find_masks=bool(given or not masks))
     if group_by and not any(photo.group is not None for photo in data.photos):
         _group_by_pattern(data, group_by)
     if ignore_splits:
@@ -66,7 +68,7 @@ def load_data(
             photo.split = None
     for reason, names in by_reason(data.passed_over).items():
         if reason not in (NOT_A_PHOTO, OUR_OUTPUT):
-            logger.warning("Left out %d files (%s): %s", len(names), reason, listing(names, 3))
+            logger.warning("Left out %s (%s): %s", counted(len(names), "file"), reason, listing(names, 3))
     return data
 
 
@@ -95,24 +97,22 @@ def _read_fixed(source: Any, *columns: str | None) -> Data | None:
     return None
 
 
-def _read_tree(
-    source: Path,
-    given: Tree | None,
-    image_column: str | None,
-    label_column: str | None,
-    group_by: str | None,
-    labels_from: str | None,
-) -> Data:
-    tree, table = (Tree(source.parent), Name(tidy(source.name))) if source.is_file() else (Tree(source), None)
+def _read_tree(source: Path, told: Told, given: Tree | None, find_masks: bool) -> Data:
+    root, table = source, None
+    if source.is_file():
+        beside_photos = source.absolute().parent.name.lower() not in _TABLE_FOLDERS
+        root = source.parent if beside_photos or Tree(source.parent).images else source.absolute().parent.parent
+        table = Name(tidy(source.absolute().relative_to(root.absolute()).as_posix()))
+    tree = Tree(root)
     if table:
-        tree.others[table] = source
+        tree.others.setdefault(table, source)
     if given:
         masks = {path.resolve() for path in given.images.values()}
         inside = {name: path for name, path in tree.images.items() if path.resolve() in masks}
         tree.images = {name: path for name, path in tree.images.items() if name not in inside}
         tree.used.update(inside.values())
-    found = take_masks(tree)
-    photos, layout = Labeller(tree, found, table, image_column, label_column, group_by, labels_from).read()
+    found = take_masks(tree) if find_masks else {}
+    photos, layout = Labeller(tree, found, table, told).read()
     if given:
         _give_masks(photos, given)
         tree.pass_over(found.values(), "a mask outside the folder of --masks")

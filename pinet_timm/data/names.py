@@ -9,6 +9,8 @@ from pinet_timm.data.files import Name, tidy
 from pinet_timm.data.photos import printable, split_named
 from pinet_timm.errors import PinetError
 
+PHOTO_WORDS = {"images", "image", "imgs", "img", "photos", "jpegimages", "input", "data"}
+FILLERS = {"part", "set", "jpg", "jpeg", "png", "pred", "unlabeled", "unlabelled"}
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(-|__)(?=[^/]*$)")  # Label Studio puts it before a file's name.
 
 
@@ -25,18 +27,23 @@ def split_in(*names: str) -> str | None:
     return None
 
 
+def only_stores(folder: str) -> bool:
+    """Tell whether a folder's name says nothing of what its photos show, as with `images`, `val2017` or `test_set`."""
+    return bool(said := words(folder)) and all(word in PHOTO_WORDS | FILLERS or split_in(word) for word in said)
+
+
 def places(folders: Iterable[str]) -> set[str]:
     """Return what these folders say of where a file belongs: their own names, and the splits that they speak of."""
     return {place for folder in folders for place in (folder.casefold(), split_in(folder)) if place}
 
 
 def captured(pattern: str, name: str, flag: str) -> str | None:
-    """Return the first group of `pattern` in a file's name or stem, or in its path if the pattern holds a slash."""
+    """Return the first group of `pattern` in a file's stem or name, or in its path if the pattern holds a slash."""
     try:
         compiled = re.compile(pattern)
     except re.error as error:
         raise PinetError(f"{flag} {pattern} is not a regular expression: {error}.") from error
-    for text in (Name(name).name, Name(name).stem, *((name, f"/{name}") if "/" in pattern else ())):
+    for text in (Name(name).stem, Name(name).name, *((name, f"/{name}") if "/" in pattern else ())):
         if match := compiled.search(text):
             return next(filter(None, match.groups() or [match[0]]), None)
     return None

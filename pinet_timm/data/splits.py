@@ -73,7 +73,7 @@ def split_photos(data: Data, rules: Rules, seed: int, earlier: SplitRecord) -> S
         for names in (("train", None), ("val",), ("test",))
     )
     if not train:
-        raise PinetError(f"{data.name} has no training photos, only val or test ones.")
+        raise PinetError(f"{data.name} has no training photos, only val or test ones. --ignore-splits uses them.")
     if not test:  # A lone val/ folder is how most people name their test photos.
         val, test = [], val
     train = _without_repeats(train, rules)

@@ -1,51 +1,59 @@
-"""Reads a folder of photos: sets the masks aside, finds where the labels are, and adds the annotations."""
+"""Finds where the labels of a folder of photos are, by trying one reader after another."""
 
-import logging
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from os.path import commonprefix
 from pathlib import Path
 
 from pinet_timm.data.boxes import Detections, read_detections
 from pinet_timm.data.files import Name, Tree
 from pinet_timm.data.folders import inside_wrappers, read_class_folders
-from pinet_timm.data.label_columns import OTHER_TITLES, label_of
-from pinet_timm.data.label_tables import USUAL_TABLES, Files, Table, read_tables
-from pinet_timm.data.names import NameFinder, captured, split_in
+from pinet_timm.data.given_splits import find_splits
+from pinet_timm.data.label_columns import label_of
+from pinet_timm.data.label_tables import Files, Table, annotate, read_tables
+from pinet_timm.data.names import captured, words
 from pinet_timm.data.photos import Photo, split_named
-from pinet_timm.data.tables import LABEL_COLUMN, column_key
+from pinet_timm.data.tables import column_key
 from pinet_timm.errors import PinetError, listing
-
-logger = logging.getLogger(__name__)
 
 # Each reader gives the photos and words for the layout, or None if the files are not of its kind.
 Reading = tuple[list[Photo], str] | None
+_USUAL_TABLES = ("labels.csv", "metadata.csv")
+_TABLE_WORDS = {"label", "labels", "train", "truth", "groundtruth", "metadata"}
 _NUMBERED = r"^(.+?)[_. -]+\(?\d+\)?$"
 _LARGEST_UNASKED = 50 * 2**20  # Larger tables hold pixels or features. One that is given as DATA may have any size.
 
 
-@dataclass
-class Labeller:
-    """Finds the labels of the photos in `tree`. The other fields are the arguments of `load_data`."""
+@dataclass(frozen=True)
+class Told:
+    """What the user has said of the data. These are arguments of `load_data`."""
 
-    tree: Tree
-    masks: Mapping[Name, Path]
-    table: Name | None
     image_column: str | None
     label_column: str | None
     group_by: str | None
     labels_from: str | None
 
+
+class Labeller:
+    """Finds the labels of the photos in `tree`, whose `masks` are set aside. `table` is one that was given as DATA."""
+
+    def __init__(self, tree: Tree, masks: Mapping[Name, Path], table: Name | None, told: Told) -> None:
+        self.tree, self.masks, self.table, self.told = tree, masks, table, told
+        self._names_columns = bool(told.image_column or told.label_column)
+        self._refusals: list[PinetError] = []  # why readers gave up, the likeliest cause first
+
     def read(self) -> tuple[list[Photo], str]:
-        """Use the first source of labels that the files have, and add the boxes."""
-        self._refusals: list[PinetError] = []
+        """Use the first source of labels that the files have, and add what other files say of the photos."""
         readers = (self._as_told, self._usual_tables, self._class_folders, self._other_tables, self._box_classes)
         photos, layout = next(filter(None, (reader() for reader in readers)), None) or self._one_class()
-        self._add_boxes(photos)
+        for photo in photos:
+            if photo.boxes is None and (found := self._detections.get(Name(photo.name))):
+                photo.boxes = found.boxes
+        for table in () if self.table else self._tables:
+            if table.path not in self.tree.used:
+                annotate(photos, table, self.tree, self.masks, self.told.group_by)
         return photos, layout
 
     @cached_property
@@ -53,36 +61,52 @@ class Labeller:
         return read_detections(self.tree, list(self.tree.images))
 
     @cached_property
+    def _files(self) -> Files:
+        return Files(self.tree.images)
+
+    @cached_property
+    def _folder_photos(self) -> list[Photo]:
+        try:
+            return read_class_folders(self.tree, self.told.group_by)
+        except PinetError as error:
+            self._refusals.insert(0, error)
+            return []
+
+    @cached_property
     def _tables(self) -> list[Table]:
-        """The tables, whatever they are called, that name photos of this tree."""
+        """The tables, whatever they are called, that have a column of photos."""
         tables = []
         for name, path in self.tree.with_suffix(".csv", ".tsv", ".json").items():
             # A list of answers to hand in, or `pinet predict`'s own, has the very columns of a table of labels.
             if "submission" in name.stem.lower() or not path.is_file() or path.stat().st_size > _LARGEST_UNASKED:
                 continue
             try:
-                table = Table.read(name, path, self.image_column)
+                table = self._read_table(name)
             except PinetError as error:
-                self._refusals += [error] if name.suffix.lower() != ".json" else []
+                if name.suffix.lower() != ".json":
+                    self._refusals.append(error)
+                    self.tree.pass_over([path], f"a table that cannot be read: {error}")
                 continue
             if not {"unfamiliar", "rating"} & table.rows[0].cells.keys():
                 tables.append(table)
         return tables
 
-    @cached_property
-    def _files(self) -> Files:
-        return Files(self.tree.images)
+    def _read_table(self, name: Name) -> Table:
+        return Table.read(name, self.tree.others[name], self.told.image_column)
 
     def _as_told(self) -> Reading:
-        if self.labels_from and (self.table or self.label_column):
+        pattern = self.told.labels_from
+        if pattern and (self.table or self.told.label_column):
             raise PinetError("The labels come either from a table or from --labels-from. Give one of the two.")
         if self.table:
-            return self._from_tables([Table.read(self.table, self.tree.others[self.table], self.image_column)])
-        if self.labels_from == "folder":
-            return self._in_folders(read_class_folders(self.tree, self.group_by, insist=True))
-        if self.labels_from == "boxes":
-            return self._box_classes()
-        if not (pattern := self.labels_from):
+            return self._from_tables([self._read_table(self.table)])
+        if pattern == "folder":
+            return self._in_folders(read_class_folders(self.tree, self.told.group_by, insist=True))
+        if pattern == "boxes":
+            if not (reading := self._box_classes()):
+                raise PinetError(f"--labels-from boxes found no Pascal VOC, COCO or YOLO boxes in {self.tree.root}.")
+            return reading
+        if not pattern:
             return None
         labels = {name: captured(pattern, str(name), "--labels-from") for name in self.tree.images}
         if labels and not any(labels.values()):
@@ -94,52 +118,56 @@ class Labeller:
         """A `labels.csv` or `metadata.csv` at the top, or one in each split folder."""
         top, found = inside_wrappers(list(self.tree.images)), defaultdict(list)
         for name in self.tree.others:
-            if name.name.lower() in USUAL_TABLES:
+            if name.name.lower() in _USUAL_TABLES:
                 found[name.parent].append(name)
         folders = [folder for folder in (top, Name()) if folder in found][:1]
         folders = folders or [folder for folder in found if folder.parent == top and split_named(folder.name)]
-        for folder in folders:
-            if len(found[folder]) > 1:
-                raise PinetError(f"There are both {listing(found[folder])}. Give the one with the labels as DATA.")
-        if not folders:
+        if both := next((found[folder] for folder in folders if len(found[folder]) > 1), None):
+            raise PinetError(f"There are both {listing(both)}. Give the one with the labels as DATA.")
+        tables = [self._read_table(found[folder][0]) for folder in folders]
+        if not tables:
             return None
-        names = [found[folder][0] for folder in folders]
-        photos, layout = self._from_tables([Table.read(n, self.tree.others[n], self.image_column) for n in names])
+        # Beside class folders, a `metadata.csv` with no column that is plainly the label may be about anything.
+        vague = tables[0].name.stem.lower() == "metadata" and not tables[0].has_label_title
+        if vague and (reading := self._class_folders()):
+            return reading
+        photos, layout = self._from_tables(tables)
         if split_named(folders[0].name):  # The splits that have no table may have class folders.
             photos += [p for p in self._folder_photos if not any(map(Name(p.name).is_relative_to, folders))]
         return photos, layout
 
-    @cached_property
-    def _folder_photos(self) -> list[Photo]:
-        try:
-            return read_class_folders(self.tree, self.group_by)
-        except PinetError as error:
-            self._refusals.insert(0, error)
-            return []
-
     def _class_folders(self) -> Reading:
         labels = {Name(photo.name): photo.label for photo in self._folder_photos}
         classes = set(labels.values())
-        if len(classes) < 2 or self.label_column or self.image_column:
+        if len(classes) < 2 or self._names_columns:
             return None
         for table in self._tables:
             if self._cuts_across(table, labels):
                 raise PinetError(
-                    f"The folders {listing(sorted(classes), 3)} and the labels in {table.name} disagree. "
-                    f"Give {table.path} as DATA, or pass --labels-from folder."
+                    f"The labels may be the folders {listing(sorted(classes), 3)}, or in {table.name}. "
+                    f"Pass --labels-from folder, or give {table.path} as DATA."
                 )
         return self._in_folders(self._folder_photos)
 
     def _cuts_across(self, table: Table, folders: Mapping[Name, str]) -> bool:
         """Tell whether a table has labels of its own, which mix within a folder. The folders may be mere batches."""
-        said = defaultdict(set)
+        if table.box_columns:
+            return False
+        named = not _TABLE_WORDS.isdisjoint(words(table.name.stem))
+        candidates = [[title] for title in table.free_columns(column_key(self.told.group_by or ""))] if named else []
         with suppress(PinetError):
             columns = table.label_columns(None)
-            if not table.box_columns and (len(columns) > 1 or columns[0] in LABEL_COLUMN + OTHER_TITLES):
-                for row in table.rows:
-                    if len(fits := self._files.fitting(row.cells["image"], table)) == 1 and fits[0] in folders:
-                        said[folders[fits[0]]].add(label_of(row, columns))
-        return any(len(labels) > 1 for labels in said.values()) and said.keys().isdisjoint(set().union(*said.values()))
+            candidates = [columns] if len(columns) > 1 or table.has_label_title else candidates
+        fits = [(row, self._files.fitting(row.cells["image"], table)) for row in table.rows] if candidates else []
+        rows = [(row, folders[names[0]]) for row, names in fits if len(names) == 1 and names[0] in folders]
+
+        def mixes(columns: list[str]) -> bool:
+            with suppress(PinetError):
+                pairs = {(folder, label_of(row, columns)) for row, folder in rows}
+                return len(pairs) > len({folder for folder, _ in pairs}) and all(a != b for a, b in pairs)
+            return True
+
+        return bool(rows) and all(map(mixes, candidates))
 
     def _in_folders(self, photos: list[Photo]) -> tuple[list[Photo], str]:
         self.tree.pass_over(self.tree.images.values(), "in no class folder")
@@ -147,36 +175,34 @@ class Labeller:
 
     def _other_tables(self) -> Reading:
         """One table of labels, or one for each split, as competitions and labelling tools give them."""
-        by_split = defaultdict(list)
+        by_split, columns = defaultdict(list), {}
         for table in self._tables:
             try:
-                table.label_columns(self.label_column, column_key(self.group_by or ""))
+                columns[table.name] = table.label_columns(self.told.label_column, column_key(self.told.group_by or ""))
                 self._files.find(table.rows[0], "image", table, self.tree.root, table.split)
                 by_split[table.split].append(table)
             except PinetError as error:
                 self._refusals.insert(0 if table.split != "test" else len(self._refusals), error)
-                self.tree.pass_over([table.path], "a table in which no labels of these photos were found")
-        tables = [table for some in by_split.values() for table in some]
-        if len(tables) > len(by_split) or (None in by_split and "train" in by_split):
-            raise PinetError(f"Each of {listing(table.name for table in tables)} holds labels. Give one as DATA.")
-        if not {None, "train"} & by_split.keys() and self._refusals:
+        training = by_split[None] + by_split["train"]
+        if not training and self._refusals:
             return None
+        # An unlabelled `test.csv` may have one other column, which is not its labels.
+        tables = [table for some in by_split.values() for table in some]
+        if len(training) == 1:
+            tables = [table for table in tables if set(columns[table.name]) <= set(columns[training[0].name])]
+        if len(training) > 1 or len(tables) > len({table.split for table in tables}):
+            raise PinetError(f"Each of {listing(table.name for table in tables)} holds labels. Give one as DATA.")
         return self._from_tables(tables) if tables else None
 
     def _from_tables(self, tables: list[Table]) -> tuple[list[Photo], str]:
-        photos, layout = read_tables(tables, self.tree, self.masks, self.label_column, self.group_by)
-        if not any(photo.split for photo in photos) and any(splits := _splits_of_folders(photos)):
-            if tables[0].name.name.lower() in USUAL_TABLES:
-                logger.warning("%s has no split column, so its train and test folders are pooled.", tables[0].name)
-            else:
-                for photo, split in zip(photos, splits):
-                    photo.split = split
+        photos, layout = read_tables(tables, self.tree, self.masks, self.told.label_column, self.told.group_by)
+        find_splits(photos, self.tree)
         return photos, layout
 
     def _box_classes(self) -> Reading:
         """A detection set, which is one for classification too if each photo's boxes are of one class."""
         classes = {name: one.classes for name, one in self._detections.items() if one.classes}
-        if self.label_column or not classes:
+        if self.told.label_column or not classes:
             return None
         if mixed := [name for name, some in classes.items() if len(some) > 1]:
             raise PinetError(
@@ -184,9 +210,10 @@ class Labeller:
                 f"{listing(sorted(classes[mixed[0]]))}, and a model gives each photo one class. {self._ways_to_label()}"
             )
         labels = {name: min(classes[name]) if name in classes else None for name in self.tree.images}
+        # The names may say more than the boxes do: `Abyssinian_12.jpg` has a box called `cat`.
         pairs = {(captured(_NUMBERED, name.stem, ""), labels[name]) for name in classes}
         finer = len(pairs) == len({first for first, _ in pairs} - {None}) > len({label for _, label in pairs})
-        if self.labels_from != "boxes" and (finer or len(classes) < 0.8 * len(labels)):
+        if self.told.labels_from != "boxes" and (finer or len(classes) < 0.8 * len(labels)):
             raise PinetError(
                 f"{len(classes)} of {len(labels)} photos have boxes, of {listing(sorted({one for _, one in pairs}))}. "
                 f"If those are the classes, pass --labels-from boxes. {self._ways_to_label()}"
@@ -196,10 +223,10 @@ class Labeller:
 
     def _one_class(self) -> tuple[list[Photo], str]:
         """Test photos may all be of one class. Anything else that is left has no labels."""
-        if self._folder_photos and not (self.label_column or self.image_column or self._tables):
+        if self._folder_photos and not (self._names_columns or self._tables):
             return self._in_folders(self._folder_photos)
         causes = [f"Found no labelled photos in {self.tree.root}.", *map(str, self._refusals[:1])]
-        if (self.label_column or self.image_column) and not self._refusals:
+        if self._names_columns and not self._refusals:
             causes.append("There is no table for --image-column and --label-column to apply to.")
         if sheets := list(self.tree.with_suffix(".xlsx", ".xls", ".ods")):
             causes.append(f"If {sheets[0]} holds the labels, save it as CSV.")
@@ -214,38 +241,10 @@ class Labeller:
         return "Give a CSV file of labels as DATA, sort the photos into class folders, or pass --labels-from REGEX."
 
     def _labelled(self, labels: Mapping[Name, str | None]) -> list[Photo]:
-        """Make photos, split by their folders, by COCO's files, or by lists such as VOC's `train.txt`."""
         photos = [Photo(str(name), self.tree.images[name], label) for name, label in labels.items() if label]
-        for photo, split in zip(photos, _splits_of_folders(photos)):
-            found = self._detections.get(Name(photo.name))
-            photo.split = split or (found.split if found else None)
-            photo.group = str(Name(photo.name).parent) if self.group_by == "folder" else None
-        if not any(photo.split for photo in photos):
-            finder = NameFinder([photo.name for photo in photos])
-            lists = {n: p for n, p in self.tree.with_suffix(".txt").items() if re.fullmatch("[a-z]+", n.stem)}
-            for name in sorted(lists, key=lambda name: name.stem != "trainval"):  # val.txt then takes its share
-                for line in lists[name].read_text("utf-8-sig", "replace").splitlines() if split_in(name.stem) else ():
-                    if len(fits := finder.candidates(line.strip()) or finder.candidates(line.split(" ")[0])) == 1:
-                        photos[fits[0]].split = split_in(name.stem)
-                        self.tree.used.add(lists[name])
-        return photos
-
-    def _add_boxes(self, photos: list[Photo]) -> None:
         for photo in photos:
-            if photo.boxes is None and (found := self._detections.get(Name(photo.name))):
-                photo.boxes = found.boxes
-        bare = {Name(photo.name): photo for photo in photos if photo.boxes is None}
-        for table in self._tables if not self.table else ():
-            if table.box_columns and table.path not in self.tree.used:
-                for row in table.rows:
-                    fits = self._files.fitting(row.cells["image"], table, table.split)
-                    if len(fits) == 1 and fits[0] in bare:
-                        table.add_box(row, bare[fits[0]])
-                        self.tree.used.add(table.path)
-
-
-def _splits_of_folders(photos: list[Photo]) -> list[str | None]:
-    """Return the split that each photo's folders speak of. Those that hold all the photos say nothing."""
-    folders = [Name(photo.name).parts[:-1] for photo in photos]
-    shared = len(commonprefix(folders))
-    return [split_in(*parts[shared:]) for parts in folders]
+            found = self._detections.get(Name(photo.name))
+            photo.split = found.split if found else None
+            photo.group = str(Name(photo.name).parent) if self.told.group_by == "folder" else None
+        find_splits(photos, self.tree)
+        return photos
