@@ -36,6 +36,7 @@ def field(source, name="label", **options):
         "path,label\nC:\\me\\images\\1.jpg,a\n/home/me/other/2.JPG,b\nhttps://x.org/3.png?v=1,a",
         "id,scan,label\n1,2.jpg,b\n2,3.jpg,a\n3,1.jpg,a",
         "image,a,b,c\n1,1.0,0.0,0.0\n2,0.0,1.0,0.0\n3,1.0,0.0,0.0",
+        "image,a,b\n1,1.00e+00,0.00e+00\n2,0.00e+00,1.00e+00\n3,1.00e+00,0.00e+00",
         "image,age,a,b\n1,50,x,\n2,60,,x\n3,70,x,",
         "annotation_id,annotator,choice,id,image\n"
         + "".join(f"{n},1,{label},7{n},/data/upload/4/0a1b2c3d-{n}.jpg\n" for n, label in ABA.items()),
@@ -75,6 +76,7 @@ def test_label_studio_json(tmp_path):
         ("image,label\n1,scab rust\n2,scab\n3,rust", "'scab rust' is several"),
         ("image,scab,rust\n1,1,0\n2,1,1", "line 3: 2 has several labels, 'scab', 'rust'"),
         ("image,scab,rust\n1,1,0\n2,0,0", "line 3: none of"),
+        ("image,a,b\n" + "1,1,0\n" * 5 + "2,0.7,0", "line 7: a is '0.7'"),
         ("image,label\n1,a\n2,NA", "'NA' stands for no label"),
         ("id,category,breed\n1,x,a\n2,x,b\n3,y,a", "--label-column"),
         ("id,age,sex\n1,5,m\n2,6,f", "--label-column"),

@@ -11,7 +11,9 @@ from pinet_timm.errors import PinetError, listing
 
 OTHER_TITLES = ("dx", "choice", "breed", "class_id", "classid", "category_id", "label_name")
 _MARKED, _UNMARKED = ("1", "x", "true", "yes"), ("0", "", "false", "no")
-_MISSING = ("NA", "N/A", "n/a", "#N/A", "nan", "NaN", "NULL", "null")  # how R, pandas and spreadsheets write no value
+_MARKS = _MARKED + _UNMARKED
+# How R, pandas, databases and spreadsheets write that there is no value.
+_MISSING = re.compile(r"NA|(?i:n/a|null)|nan|NaN|#N/A|#[A-Z/0]+[!?]")
 ONE_LABEL = "A model gives each photo one class. Keep one label, or name the mixture as a class such as a_and_b."
 
 
@@ -24,7 +26,7 @@ def label_columns(rows: Sequence[Row], free: list[str], given: str | None) -> li
             raise PinetError(f"{path} has no column {given!r} for --label-column. It has {listing(titles, 20)}.")
         return named
     usual = [title for title in (*LABEL_COLUMN, *OTHER_TITLES) if title in free]
-    marks = [title for title in free if all(_mark(row, title) in _MARKED + _UNMARKED for row in rows)]
+    marks = [title for title in free if sum(_mark(row, title) in _MARKS for row in rows) > 0.8 * len(rows)]
     marks = [title for title in marks if any(row.cells[title] for row in rows)]
     if usual and usual[0] != "label":
         kinds = {tuple(row.cells[title] for title in usual) for row in rows}
@@ -45,6 +47,8 @@ def label_of(row: Row, columns: list[str]) -> str:
     """Return the row's label, which is empty if it has none."""
     if len(columns) == 1:
         labels = read_cell(row.cells[columns[0]])[0]
+    elif odd := next((column for column in columns if _mark(row, column) not in _MARKS), None):
+        raise row.error(f"{odd} is {row.cells[odd]!r}, and must be 1 or 0. Mend it, or check --label-column.")
     else:
         labels = [row.titles.get(column, column) for column in columns if _mark(row, column) in _MARKED]
     if len(labels) > 1:
@@ -59,7 +63,7 @@ def check_labels(first_rows: dict[str, Row]) -> None:
     for label, row in first_rows.items():
         if spellings.setdefault(label.casefold(), label) != label:
             raise row.error(f"the label {label!r} is also spelt {spellings[label.casefold()]!r}. Use one spelling.")
-        if label in _MISSING:
+        if _MISSING.fullmatch(label):
             raise row.error(f"{label!r} stands for no label. Label the photo, delete the row, or rename the class.")
         if _is_several(label, first_rows):
             raise row.error(f"{label!r} is several labels. {ONE_LABEL}")

@@ -1,6 +1,7 @@
 """A data set, as plain lists of photos that every layout is read into."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -38,7 +39,10 @@ def printable(name: str) -> str:
 
 
 def plain_number(label: str) -> str:
-    """Spell `1.0` as `1`, since spreadsheets and pandas write either. `007` and `1,000` stay as they are."""
+    """Spell `1.0` and `1.0e+00` as `1`, as spreadsheets and numpy write these too. `007` and `1,000` are kept."""
+    if re.fullmatch(r"-?\d(\.\d+)?[eE][-+]\d\d?", label) and float(label).is_integer():
+        return str(int(float(label)))
+    label = unicodedata.normalize("NFKC", label) if re.fullmatch(r"[\d．]+", label) else label
     return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", label)
 
 
