@@ -33,7 +33,7 @@ class Head(nn.Module):
     Attributes:
         slots: (classes, most prototypes of any class), `members` padded with -1.
         classes: (prototypes,), the class that each one's training patch comes from; by default the first that has it.
-        bounded: whether similarities lie between -1 and 1, so that bf16 changes them little.
+        bounded: whether similarities are plain cosines, which bf16 changes little, and scores follow from their peaks.
     """
 
     title: ClassVar[str] = "a prototype"  # completes "with ... head" on the model card
@@ -139,6 +139,10 @@ class Head(nn.Module):
     def rescale(self, factors: Tensor) -> None:
         """Multiply each prototype's weight by a positive factor. Use it without gradients."""
         self.last_layer.weight.mul_(factors)
+
+    def scale_logits(self, factor: float) -> None:
+        """Multiply every class's weights, and so every logit, by a positive factor. Use it without gradients."""
+        self.rescale(torch.full_like(self.prototypes.weight[:, 0], factor))
 
     def subset(self, kept: Tensor) -> dict[str, Tensor]:
         """The part of the state dict that belongs to the prototypes at the indices `kept`."""
