@@ -62,6 +62,9 @@ def check(data):
         ("{c}/{s} (1).png", "{c}/{s} (1)_mask.png"),
         ("{c}/{s}.bmp", "{c}/{s}_lesion.bmp"),
         ("{c}/Imgs/{s}.jpg", "{c}/Imgs/{s}.png"),
+        ("{c}/{s}.jpg", "{c}/{s}mask.png"),
+        ("{c}/{s}.jpg", "masks/{s}_0.png"),
+        ("{c}/{s[1]}.jpg", "{c}_masks/{s[1]}.png"),
         ("{c}/img_{s}.jpg", "{c}/mask_{s}.tif"),
     ],
 )
@@ -76,6 +79,11 @@ def test_a_named_folder_of_masks(folder, tmp_path):
     check(load_data(tmp_path / "data", masks=tmp_path / folder))
     with pytest.raises(PinetError, match="no folder"):
         load_data(tmp_path / "data", masks=tmp_path / "missing")
+
+
+def test_a_parallel_tree_of_any_name_is_no_class(tmp_path):
+    with pytest.raises(PinetError, match=r"'drawn' has a folder for each class.*--masks"):
+        load_data(build(tmp_path, mask="drawn/{c}/{s}.png"))
 
 
 @pytest.mark.parametrize("name", ["labels.csv", "outlines.csv"])

@@ -95,6 +95,12 @@ def test_flags_name_the_columns(tmp_path):
         assert field(tmp_path, image_column="Bild", label_column=columns) == ABA
 
 
+def test_marks_in_a_form_that_is_not_read_are_named(tmp_path, caplog):
+    with caplog.at_level(logging.WARNING):
+        load_data(build(tmp_path, FLAT, train_csv="ImageId,ClassId,EncodedPixels\n1.jpg,1,5 2\n2.jpg,2,9 3"))
+    assert "encodedpixels of train.csv is not read" in caplog.text
+
+
 def test_a_name_that_fits_two_photos_is_refused(tmp_path):
     with pytest.raises(PinetError, match=r"fits 'x/1\.jpg', 'y/1\.jpg'"):
         load_data(build(tmp_path, ["x/1.jpg", "y/1.jpg"], labels_csv="image,label\n1,a"))

@@ -38,7 +38,7 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
 def _images_among(files: list[Path]) -> list[Path]:
     """Keep the photos. A format that cannot be read counts, so as to be reported, unless it has a readable twin."""
     readable = {path for path in files if path.suffix.lower() in SUFFIXES or _is_bare_dicom(path)}
-    stems = {path.with_suffix("") for path in readable}
+    stems = {path.with_suffix("") for path in readable} if len(readable) < len(files) else set()
     return [p for p in files if p in readable or (suffix_of(p) in UNSUPPORTED and p.with_suffix("") not in stems)]
 
 
@@ -76,7 +76,7 @@ class Tree:
     def __init__(self, root: Path) -> None:
         self.root = root
         paths = list(_walk(root))
-        self._names = {path: Name(printable(tidy(path.relative_to(root).as_posix()))) for path in paths}
+        self._names = {path: Name(printable(tidy("/".join(path.parts[len(root.parts) :])))) for path in paths}
         folders = {root / parent for path in {path.parent for path in paths} for parent in _lineage(path, root)}
         ours = {file for folder in folders for file in _written_by_us(folder)}
         self._reasons = {path: OUR_OUTPUT for path in paths if path in ours}

@@ -1,5 +1,6 @@
 """Reads photos in class folders, with or without split folders above them."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
@@ -96,6 +97,11 @@ def _check_classes(paths: list[tuple[str, ...]], base: Path) -> None:
         raise PinetError(
             f"{listing(classes)} look like photos and their annotations: name masks with --masks. {_INSIST}"
         )
+    inside = defaultdict(set)
+    for parts in paths:
+        inside[parts[0]].update(parts[1:-1][:1])
+    if mirrors := [name for name, some in inside.items() if len(some) > 1 and some == inside.keys() - {name}]:
+        raise PinetError(f"{listing(mirrors)} has a folder for each class. Move it, or name it with --masks. {_INSIST}")
     below = {(parts[0], split_named(parts[1])) for parts in paths if len(parts) > 3}
     if all((name, split) in below for name in classes for split in ("train", "test")):
         raise PinetError(f"Each of {listing(classes, 3)} is a data set. Give one, as in {base / classes[0]}. {_INSIST}")

@@ -27,6 +27,7 @@ _ID_COLUMN += ("images", "isic_id", "id_code", "id", "name")
 _NUMBERED_CORNERS = {title: (title,) for title in ("x1", "y1", "x2", "y2")}
 _SIZED = {"x": ("x", "bbox_x", *CORNERS["x0"]), "y": ("y", "bbox_y", *CORNERS["y0"])}
 _SIZED |= {"w": ("w", "bbox_w", "bbox_width", "width"), "h": ("h", "bbox_h", "bbox_height", "height")}
+_UNREAD_MARKS = ("encodedpixels", "encoded_pixels", "rle", "bbox", "bboxes", "boxes", "polygon")
 _GROUP_COLUMN = re.compile(r"(patient|lesion|subject|case|study|specimen|animal|individual)_?(id)?")
 
 
@@ -65,9 +66,9 @@ class Table:
 
     @property
     def has_label_title(self) -> bool:
-        return bool(self._first(LABEL_COLUMN + OTHER_TITLES))
+        return bool(self.first_of(LABEL_COLUMN + OTHER_TITLES))
 
-    def _first(self, titles: Sequence[str]) -> str:
+    def first_of(self, titles: Sequence[str]) -> str:
         return next((title for title in titles if title in self.rows[0].cells), "")
 
     def _names_files(self, title: str) -> bool:
@@ -82,12 +83,12 @@ class Table:
                 splits = {split_named(row.cells[title]) for row in self.rows}
                 if len(splits) > 1 and None not in splits:
                     return title
-        return self._first(["split"])
+        return self.first_of(["split"])
 
     @cached_property
     def box_columns(self) -> list[str]:
         """The columns of the two corners, or else of one corner and a size."""
-        kinds = ([self._first(titles) for titles in kind.values()] for kind in (CORNERS, _NUMBERED_CORNERS, _SIZED))
+        kinds = ([self.first_of(titles) for titles in kind.values()] for kind in (CORNERS, _NUMBERED_CORNERS, _SIZED))
         return next((columns for columns in kinds if all(columns)), [])
 
     @cached_property
@@ -178,6 +179,8 @@ def read_tables(
     for table in tables:
         columns = table.label_columns(label_column, group)
         tree.used.add(table.path)
+        if unread := table.first_of(_UNREAD_MARKS):
+            logger.warning("The column %s of %s is not read as masks or boxes. See docs/data.md.", unread, table.name)
         for row in table.rows:
             label, split = label_of(row, columns), table.split_of(row)
             if not label and not (split == "test" or "annotator" in row.cells):

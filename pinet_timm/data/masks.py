@@ -33,19 +33,24 @@ def speaks_of_masks(name: str) -> bool:
     return any(re.fullmatch(_WORD, word) for word in words(name))
 
 
+def _without_word(name: str) -> str:
+    return re.sub(rf"(?i)^{_WORD}[_\-. ]?|[_\-. ]?{_WORD}$", "", name)
+
+
 def _stems(name: Name) -> Iterator[str]:
     """Yield the stems that the photo of a mask may have: `x_mask_2` gives itself and then `x`."""
     stem = name.stem
     yield stem
-    yield re.sub(rf"(?i)^{_WORD}[_\-. ]?", "", stem)
+    yield _without_word(stem)
     for match in reversed(list(re.finditer(r"[_\-. ]+(?=[A-Za-z])", stem))):
         yield stem[: match.start()]
 
 
 def take_masks(tree: Tree) -> dict[Name, Path]:
     """Move the masks out of `tree.images`, and return them. Files that are named in one way are judged together."""
-    owners, masks, unused = Owners(tree.images), [], []
-    for kind, names in _suspects(list(tree.images)).items():
+    kinds, masks, unused = _suspects(list(tree.images)), [], []
+    owners = Owners(tree.images if kinds else ())
+    for kind, names in kinds.items():
         verdict = "superpixels" if "superpixels" in kind else _verdict(names, tree.images, owners)
         if verdict == "unclear":
             raise PinetError(
@@ -119,10 +124,14 @@ def _look(path: Path) -> _Look:
 
 def attach_masks(photos: Sequence[Photo], masks: Mapping[Name, Path], tree: Tree) -> int:
     """Give each mask to its one photo, unless a table has named that photo's masks. Returns how many found one."""
+    if not masks:
+        return 0
     by_name = {Name(photo.name): photo for photo in photos}
     owners, found = Owners([*dict.fromkeys([*by_name, *tree.images])]), defaultdict(list)
     for name, path in masks.items():
-        fits = owners.of(name, _stems(name))
+        fits = owners.of(name, [*_stems(name), re.sub(r"[_-]\d\d?$", "", name.stem)])
+        if len(fits) > 1:  # `cat_masks/1.png` goes with `cat/1.jpg`.
+            fits = [one for one in fits if _without_word(name.parent.name) in one.parts] or fits
         if len(fits) > 1 and "ground_truth" in name.parts:  # MVTec numbers each split anew, and marks only test photos.
             fits = [one for one in fits if split_in(*one.parts[:-1]) == "test"]
         fits = [one for one in fits if one in by_name]
