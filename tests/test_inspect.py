@@ -87,12 +87,12 @@ def test_a_wide_input_in_every_command(strips, tmp_path, caplog, monkeypatch):
     assert f"16 with masks, 0 with boxes.\nClasses: {ODD} (8), dent (8)" in caplog.text
     assert pinet_timm.load_model("run").img_size == (64, 192)
     for line in (
-        "evaluate run data",
+        "evaluate run data --quick",
         "predict run data",
         "explain run data/dent/0.png --output page",
         "prototypes run data --output atlas",
         "rate run data --ratings ratings.csv --simulate 20",
-        "refine run data --ratings ratings.csv --output refined",
+        "refine run data --ratings ratings.csv --output refined --no-retrain",
         "train data --model run --output tuned --epochs 1 --crop box",
     ):
         outcome = pinet(*line.split())

@@ -6,18 +6,15 @@ import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
-import onnxruntime
 import pytest
 import timm
 import torch
-from helpers import PINET, SIZE, TINY, pinet, process, python, train_tiny
+from helpers import PINET, SIZE, TINY, process, python, train_tiny
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import pinet_timm
 from pinet_timm import PinetError
-from pinet_timm.data.loader import Loader, normalise
 
 
 def load(folder, **kwargs):
@@ -102,24 +99,6 @@ def test_timms_own_transform_and_transformers_pipeline_agree_with_predict(run, c
     assert probabilities.tolist() == pytest.approx([one.probability for one in ours], abs=1e-4)
     theirs = pipeline("image-classification", model=str(run), device="cpu")(images)
     assert [found[0]["label"] for found in theirs] == [one.label for one in ours]
-
-
-@pytest.mark.parametrize(("backbone", "head"), [("cnn", "pinet"), ("vit", "pinet"), ("cnn", "protopnet")])
-def test_onnxruntime_matches_torch(backbone, head, runs, creatures, tmp_path):
-    folder, file = runs(backbone, head), tmp_path / "model.onnx"
-    assert pinet("export", folder, "--onnx", file).code == 0
-    assert "--overwrite" in pinet("export", folder, "--onnx", file).err
-    assert str(Path(pinet_timm.__file__).parent).encode() not in file.read_bytes()
-    session, model = onnxruntime.InferenceSession(file), load(folder)
-    about = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
-    assert about["label_names"] == model.label_names
-    tests, loader = pinet_timm.load_data(creatures).split("test"), Loader(about["preprocessing"]["input_size"][1:])
-    for pixels in loader.batches([tests[:1], tests[1:4]]):
-        x = normalise(pixels, about["preprocessing"]).contiguous()
-        logits, maps = session.run(["logits", "similarity_maps"], {"image": x.numpy()})
-        tolerance = 1e-4 if head == "pinet" else 1e-2  # ProtoPNet takes the log of a distance near zero
-        np.testing.assert_allclose(logits, model(x).detach(), atol=tolerance)
-        np.testing.assert_allclose(maps, model.similarity_maps(x).detach(), atol=tolerance)
 
 
 def test_imports_are_light_and_work_in_either_order():

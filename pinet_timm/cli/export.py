@@ -1,4 +1,4 @@
-"""Export a model to ONNX, with logits and similarity maps as outputs."""
+"""Export a model to ONNX, with the evidence for each prediction among its outputs."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Exports a model to ONNX."""
+"""Exports a model to ONNX, with the evidence that `explain` would give."""
 
 import copy
 import json
@@ -11,26 +11,51 @@ import torch
 from torch import Tensor, nn
 
 from pinet_timm.errors import PinetError
+from pinet_timm.geometry import upsample
 from pinet_timm.models.network import PrototypeNet
+from pinet_timm.prototypes.familiarity import familiarity
 from pinet_timm.runs.store import ModelLike, load_model
 from pinet_timm.writer import writing_file
 
+OUTPUTS = ("logits", "similarity_maps", "contributions", "boxes", "unfamiliar")
+_MOST_CHUNKS, _SMALLEST_CHUNK = 32, 16
 
-class _WithMaps(nn.Module):
+
+class _WithEvidence(nn.Module):
+    """Gives the `OUTPUTS` with no step whose shape depends on the batch's size or content."""
+
+    weights: Tensor
+
     def __init__(self, model: PrototypeNet) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.geometry = model, model.geometry
+        self.threshold = -torch.inf if model.record.familiar_above is None else model.record.familiar_above
+        self.register_buffer("weights", model.head.class_weights().detach().clone())
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         maps = self.model.similarity_maps(image)
-        return self.model.head(self.model.head.scores(maps)), maps
+        scores = self.model.head.scores(maps)
+        logits = self.model.head(scores)
+        contributions = scores * self.weights[logits.argmax(1)]
+        return logits, maps, contributions, self._boxes(maps), familiarity(self.model, scores) < self.threshold
+
+    def _boxes(self, maps: Tensor) -> Tensor:
+        """(batch, prototypes, 4) in the input's pixels. A few maps are enlarged at a time, to save memory."""
+        chunks = maps.split(max(_SMALLEST_CHUNK, -(-maps.shape[1] // _MOST_CHUNKS)), 1)
+        boxes = self.geometry.boxes(torch.cat([self._peaks(chunk) for chunk in chunks], 1))
+        height, width = self.geometry.input_size
+        return boxes * maps.new_tensor([width, height, width, height]) / self.geometry.frame
+
+    def _peaks(self, maps: Tensor) -> Tensor:
+        """As `Geometry.peaks`, whose own loop runs over the batch."""
+        large = upsample(maps, self.geometry.frame)
+        y = large.amax(3).argmax(2)
+        row = large.gather(2, y[:, :, None, None].expand(-1, -1, 1, self.geometry.frame))
+        return torch.stack([row[:, :, 0].argmax(2), y], 2)
 
 
 def export_onnx(model: ModelLike, path: str | Path, *, overwrite: bool = False) -> Path:
-    """Write one file with the input `image` and the outputs `logits` and `similarity_maps`, for any batch size.
-
-    Its metadata has `label_names`, `prototype_classes` and `preprocessing`, each as JSON.
-    """
+    """Write one file that gives the logits and their evidence, for any batch size. docs/deploy.md describes it."""
     path = Path(path)
     if not find_spec("onnxscript"):
         raise PinetError("ONNX export needs two more packages: pip install onnx onnxscript")
@@ -48,12 +73,14 @@ def _is_export(path: Path) -> bool:
 
 def _program(model: PrototypeNet) -> Any:
     example = torch.zeros(2, model.in_chans, *model.img_size)
+    module = _WithEvidence(model).eval().requires_grad_(False)
+    module(example)  # `upsample` keeps its matrices, so they must be made from real tensors and not while tracing.
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
-            _WithMaps(model).eval(),
+            module,
             (example,),
             input_names=["image"],
-            output_names=["logits", "similarity_maps"],
+            output_names=OUTPUTS,
             dynamic_shapes={"image": {0: "batch"}},
             verbose=False,
         )
@@ -61,12 +88,18 @@ def _program(model: PrototypeNet) -> Any:
     # The exporter notes a stack trace, with this machine's paths, on every node.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
-    cfg = model.pretrained_cfg
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in _metadata(model).items()})
+    return program
+
+
+def _metadata(model: PrototypeNet) -> dict[str, Any]:
+    cfg, record = model.pretrained_cfg, model.record
     preprocessing = {key: cfg[key] for key in ("input_size", "mean", "std", "interpolation", "crop_mode")}
-    metadata = {
+    return {
         "label_names": model.label_names,
         "prototype_classes": model.prototype_classes.tolist(),
-        "preprocessing": preprocessing | {"pixel_range": [0, 1], "crop": model.record.crop},
+        "prototype_names": getattr(model, "prototype_names", [""] * len(model.prototype_classes)),
+        "preprocessing": preprocessing
+        | {"pixel_range": [0, 1], "crop": record.crop, "pixel_scale": record.pixel_scale},
+        "familiar_above": record.familiar_above,
     }
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-    return program
