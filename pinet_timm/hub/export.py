@@ -41,10 +41,11 @@ class _WithEvidence(nn.Module):
 
     def _boxes(self, maps: Tensor) -> Tensor:
         """(batch, prototypes, 4) in the input's pixels. A few maps are enlarged at a time, to save memory."""
-        chunks = maps.split(max(_SMALLEST_CHUNK, -(-maps.shape[1] // _MOST_CHUNKS)), 1)
-        boxes = self.geometry.boxes(torch.cat([self._peaks(chunk) for chunk in chunks], 1))
+        count = maps.shape[1]
+        step = max(_SMALLEST_CHUNK, -(-count // _MOST_CHUNKS))
+        peaks = torch.cat([self._peaks(maps[:, start : start + step]) for start in range(0, count, step)], 1)
         height, width = self.geometry.input_size
-        return boxes * maps.new_tensor([width, height, width, height]) / self.geometry.frame
+        return self.geometry.boxes(peaks) * maps.new_tensor([width, height, width, height]) / self.geometry.frame
 
     def _peaks(self, maps: Tensor) -> Tensor:
         """As `Geometry.peaks`, whose own loop runs over the batch."""
