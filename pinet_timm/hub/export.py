@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -76,6 +77,7 @@ def _program(model: PrototypeNet) -> Any:
     example = torch.zeros(2, model.in_chans, *model.img_size)
     module = _WithEvidence(model).eval().requires_grad_(False)
     module(example)  # `upsample` keeps its matrices, so they must be made from real tensors and not while tracing.
+    logging.getLogger("onnxscript.optimizer").setLevel(logging.ERROR)  # It warns of each step that it leaves as it is.
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             module,
