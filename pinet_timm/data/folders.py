@@ -97,7 +97,7 @@ def _check_classes(paths: list[tuple[str, ...]], base: Path) -> None:
         raise PinetError(
             f"{listing(classes)} look like photos and their annotations: name masks with --masks. {_INSIST}"
         )
-    inside = defaultdict(set)
+    inside: dict[str, set[str]] = defaultdict(set)
     for parts in paths:
         inside[parts[0]].update(parts[1:-1][:1])
     if mirrors := [name for name, some in inside.items() if len(some) > 1 and some == inside.keys() - {name}]:

@@ -21,12 +21,16 @@ from pinet_timm.errors import PinetError, listing
 
 logger = logging.getLogger(__name__)
 
-_ID_COLUMN = ("image_id", "image_name", "imageid", "imagename", "image_names", "image_file", "image_filename")
+_ID_COLUMN: tuple[str, ...] = ("image_id", "image_name", "imageid", "imagename", "image_names", "image_file")
 _ID_COLUMN += ("image_url", "img_id", "img_name", "img_path", "file_path", "file_id", "filepaths", "filenames", "fname")
-_ID_COLUMN += ("images", "isic_id", "id_code", "id", "name")
+_ID_COLUMN += ("image_filename", "images", "isic_id", "id_code", "id", "name")
 _NUMBERED_CORNERS = {title: (title,) for title in ("x1", "y1", "x2", "y2")}
-_SIZED = {"x": ("x", "bbox_x", *CORNERS["x0"]), "y": ("y", "bbox_y", *CORNERS["y0"])}
-_SIZED |= {"w": ("w", "bbox_w", "bbox_width", "width"), "h": ("h", "bbox_h", "bbox_height", "height")}
+_SIZED: dict[str, tuple[str, ...]] = {
+    "x": ("x", "bbox_x", *CORNERS["x0"]),
+    "y": ("y", "bbox_y", *CORNERS["y0"]),
+    "w": ("w", "bbox_w", "bbox_width", "width"),
+    "h": ("h", "bbox_h", "bbox_height", "height"),
+}
 _UNREAD_MARKS = ("encodedpixels", "encoded_pixels", "rle", "bbox", "bboxes", "boxes", "polygon")
 _GROUP_COLUMN = re.compile(r"(patient|lesion|subject|case|study|specimen|animal|individual)_?(id)?")
 

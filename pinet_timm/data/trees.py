@@ -212,10 +212,11 @@ class Labeller:
         labels = {name: min(classes[name]) if name in classes else None for name in self.tree.images}
         # The names may say more than the boxes do: `Abyssinian_12.jpg` has a box called `cat`.
         pairs = {(captured(_NUMBERED, name.stem, ""), labels[name]) for name in classes}
-        finer = len(pairs) == len({first for first, _ in pairs} - {None}) > len({label for _, label in pairs})
+        found = set().union(*classes.values())
+        finer = len(pairs) == len({first for first, _ in pairs} - {None}) > len(found)
         if self.told.labels_from != "boxes" and (finer or len(classes) < 0.8 * len(labels)):
             raise PinetError(
-                f"{len(classes)} of {len(labels)} photos have boxes, of {listing(sorted({one for _, one in pairs}))}. "
+                f"{len(classes)} of {len(labels)} photos have boxes, of {listing(sorted(found))}. "
                 f"If those are the classes, pass --labels-from boxes. {self._ways_to_label()}"
             )
         self.tree.pass_over(self.tree.images.values(), "no box gives it a class")
