@@ -38,7 +38,7 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
 def _images_among(files: list[Path]) -> list[Path]:
     """Keep the photos. A format that cannot be read counts, so as to be reported, unless it has a readable twin."""
     readable = {path for path in files if path.suffix.lower() in SUFFIXES or _is_bare_dicom(path)}
-    stems = {path.with_suffix("") for path in readable}
+    stems = {path.with_suffix("") for path in readable} if len(readable) < len(files) else set()
     return [p for p in files if p in readable or (suffix_of(p) in UNSUPPORTED and p.with_suffix("") not in stems)]
 
 
@@ -76,7 +76,7 @@ class Tree:
     def __init__(self, root: Path) -> None:
         self.root = root
         paths = list(_walk(root))
-        self._names = {path: Name(printable(tidy(path.relative_to(root).as_posix()))) for path in paths}
+        self._names = {path: Name(printable(tidy("/".join(path.parts[len(root.parts) :])))) for path in paths}
         folders = {root / parent for path in {path.parent for path in paths} for parent in _lineage(path, root)}
         ours = {file for folder in folders for file in _written_by_us(folder)}
         self._reasons = {path: OUR_OUTPUT for path in paths if path in ours}
@@ -84,6 +84,8 @@ class Tree:
         self.images = {self._names[path]: path for path in paths if path in images}
         self.others = {self._names[path]: path for path in paths if path not in images and path not in ours}
         self.used: set[Path] = set()
+        raw = [path for path in self.others.values() if suffix_of(path) in UNSUPPORTED]
+        self.pass_over(raw, "a format that is not read, beside a photo of the same name")
 
     def with_suffix(self, *suffixes: str) -> dict[Name, Path]:
         return {name: path for name, path in self.others.items() if name.suffix.lower() in suffixes}
@@ -95,8 +97,18 @@ class Tree:
 
     def passed_over(self) -> dict[str, str]:
         """Return the name of each file that is not used, and why."""
-        unused = (path for path in self._names if path not in self.used)
-        return {str(self._names[path]): self._reasons.get(path, NOT_A_PHOTO) for path in unused}
+        # A class whose files are all of some other kind must not vanish unnoticed, so they get a reason of their own.
+        filled = {path.parent for path in self.used}
+        filled |= {self.root, *(above for folder in filled for above in folder.parents)}
+        return {
+            str(name): self._reasons.get(path, NOT_A_PHOTO if path.parent in filled else "its folder holds no photo")
+            for path, name in self._names.items()
+            if path not in self.used
+        }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def by_reason(passed_over: dict[str, str]) -> dict[str, list[str]]:
