@@ -26,6 +26,7 @@ def report(run, creatures, tmp_path_factory):
     weights, scaled = model.head.class_weights, 1.7 / gap
     model.head.forward = lambda scores: scores @ (scaled * weights()).T
     model.head.class_weights = lambda *classes: scaled * weights(*classes)
+    model.note_measured(calibration=model.record.calibration | {"sure_above": {"0.05": 0.7}})
     path = pinet_timm.explain_all(model, root / "photos", root / "report", on_error=lambda error: None)
     return path, json.loads(path.with_name("explanations.json").read_text())
 
@@ -79,6 +80,16 @@ def test_an_unreadable_file_is_listed_but_is_no_entry(report, open_page):
     assert all(entry["evidence"] for entry in entries)
     name = str(path.parent.parent / "photos/torn: one.jpg")
     assert entries[0]["unreadable"] == [{"image": name, "error": "not an image in a known format"}]
+
+
+def test_a_page_names_the_files_when_none_can_be_read_but_replaces_no_report(run, open_page, tmp_path):
+    (tmp_path / "torn.jpg").write_text("not a photo")
+    command = ("--output", tmp_path / "report", "--overwrite")
+    assert pinet("explain", run, tmp_path / "torn.jpg", *command).code == 1
+    expect(open_page(tmp_path / "report/index.html").locator("main")).to_contain_text("torn.jpg: not an image")
+    assert pinet("explain", run, write_photos(tmp_path / "good", ["a.png"]), *command).code == 0
+    assert pinet("explain", run, tmp_path / "torn.jpg", *command).code == 1
+    assert len(json.loads((tmp_path / "report/explanations.json").read_text())) == 1
 
 
 def test_figures_among_the_photos_are_not_explained(run, open_page, tmp_path):

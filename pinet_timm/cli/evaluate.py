@@ -7,12 +7,20 @@ from pathlib import Path
 
 import pinet_timm
 from pinet_timm.cli import options
+from pinet_timm.cli.explain import add_source_names
+from pinet_timm.cli.review import add_max_error
+from pinet_timm.cli.scores import say_scores
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser)
     options.add_ensemble(parser)
+    parser.add_argument("--output", metavar="DIR", type=Path, help="also write a page and predictions.csv here")
+    parser.add_argument("--overwrite", action="store_true", help="replace what an earlier run wrote there")
+    add_source_names(parser)
+    parser.add_argument("--all", action="store_true", help="print every figure, not only the main ones")
+    add_max_error(parser)
     parser.add_argument(
         "--json", metavar="FILE", type=Path, help="also write every figure here, by class and by sigma too"
     )
@@ -38,6 +46,10 @@ def run(args: Namespace) -> None:
             "A card holds one model's usual figures: leave out --with, --uncertain and --sigmas."
         )
     names = (
+        "output",
+        "overwrite",
+        "source_names",
+        "max_error",
         "others",
         "sigmas",
         "quick",
@@ -60,10 +72,12 @@ def run(args: Namespace) -> None:
         with on_first_process(saving.updating_run(model) if args.update_card else nullcontext()) as folder:
             data = options.data_of(args)
             results = pinet_timm.evaluate(model, data, **{name: getattr(args, name) for name in names})
-            options.say_figures(results)
+            say_scores(results, args.all)
             for sigma, figures in list(results["by_sigma"].items())[1:]:
                 options.say(f"\nAt sigma {sigma}:")
                 options.say_figures(figures)
+            if args.output:
+                options.say(f"\nOpen {args.output / 'index.html'}")
             if draft:
                 draft.write_text(json.dumps(results, indent=2), "utf-8")
             if folder:

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import pinet_timm
 from pinet_timm.cli import options
+from pinet_timm.cli.review import add_max_error
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     about = "write the figures in this format: png, pdf or svg; may be repeated"
     parser.add_argument("--figure-format", metavar="FORMAT", action="append", help=about)
     add_source_names(parser)
+    add_max_error(parser)
 
 
 def add_source_names(parser: ArgumentParser) -> None:
@@ -22,11 +24,12 @@ def add_source_names(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    given = {name: getattr(args, name) for name in ("boxes", "already_cropped", "source_names", "overwrite")}
+    given = {
+        name: getattr(args, name) for name in ("boxes", "already_cropped", "source_names", "max_error", "overwrite")
+    }
     given["figures"] = args.figure_format or args.figures
     if not options.is_first_process():
         return
     with options.naming_bad_photos() as on_error:
         page = pinet_timm.explain_all(args.model, args.images, args.output, on_error=on_error, **given)
-        if page.exists():
-            options.say(page)
+        options.say(page)

@@ -12,6 +12,7 @@ from pinet_timm.geometry import METRIC_GEOMETRY, upsample
 
 FRAME = METRIC_GEOMETRY.frame
 _GRID, _STRONGEST = 7, 5
+_FEWEST_TO_TELL = 5  # photos of other classes, to tell that a peak is parked
 _TARGET_MARGIN = 8  # pixels of the frame
 
 
@@ -100,5 +101,10 @@ def on_target(maps: Tensor, contributions: Tensor, target: Tensor) -> float:
     return float(F.normalize(contributions[positive].cpu(), p=1, dim=0)[target[y, x]].sum())
 
 
-def accuracy_by_class(predicted: Tensor, labels: Tensor, names: list[str]) -> dict[str, float]:
-    return {names[label]: percent(predicted[labels == label] == label) for label in labels.unique().tolist()}
+def parked(places: Tensor, elsewhere: Tensor) -> Tensor:
+    """(photos, slots): whether a peak at `places` (photos, slots, 2) is there whatever the photo shows.
+
+    It is if its prototype peaks there too in at least 80% of the photos of other classes, `elsewhere` (others, slots, 2).
+    """
+    near = METRIC_GEOMETRY.stays_put(places[:, None], elsewhere[None]).sum(1)
+    return (5 * near >= 4 * len(elsewhere)) & (len(elsewhere) >= _FEWEST_TO_TELL)

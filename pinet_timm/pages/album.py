@@ -42,10 +42,12 @@ class Album:
             self.pictures.append(picture | {"url": url})
         return self._places[key]
 
-    def source(self, patches: Patches | None, prototype: int) -> dict[str, Any] | None:
+    def source(self, patches: Patches | None, prototype: int, owner: str = "") -> dict[str, Any] | None:
         """The training patch of a prototype, marked in its own photo, with that photo's name if it is known."""
         if patches is None:
             return None
         source = patches.sources[prototype]
-        picture = self.add(source.file, lambda: self.geometry.from_input(patches.open(source.file), source.aspect))
+        picture = self.add(
+            owner + source.file, lambda: self.geometry.from_input(patches.open(source.file), source.aspect)
+        )
         return {"picture": picture, "name": source.name, **spot(self.geometry, source.point)}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pinet_timm.explanation.evidence import ExplanationData
-from pinet_timm.explanation.review import DOUBTFUL_MEANS, review_reasons
+from pinet_timm.explanation.review import ReviewRule
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.pages import rendering
 from pinet_timm.pages.album import Album
@@ -16,22 +16,19 @@ from pinet_timm.pages.cases import Cases
 class ExplanationPage:
     """A page for about `count` explanations by `model`. They are added one at a time, so that none need be kept."""
 
-    def __init__(self, model: PrototypeNet, count: int) -> None:
-        self.model, self.album = model, Album(model.geometry, count)
+    def __init__(self, model: PrototypeNet, count: int, rule: ReviewRule) -> None:
+        self.model, self.rule, self.album = model, rule, Album(model.geometry, count)
         self.cases, self.has_patches = Cases(self.album), False
         self.photos: list[dict[str, Any]] = []
 
     def add(self, explanation: ExplanationData) -> None:
-        picture = self.album.add(len(self.photos), lambda: explanation.picture)
-        self.album.pictures[picture]["original"] = explanation.region[2] - explanation.region[0]
         self.has_patches = explanation.patches is not None
         self.photos.append(
             {
                 "name": explanation.image,
-                "picture": picture,
                 "match": explanation.match,
-                "review": review_reasons(explanation),
-                "cases": [self.cases.add(explanation, case) for case in (explanation, explanation.runner_up) if case],
+                "review": self.rule.applied_to(explanation).reasons,
+                **self.cases.add_photo(explanation),
             }
         )
 
@@ -39,8 +36,10 @@ class ExplanationPage:
         """The page. `unreadable` gives the `image` and `error` of each file that could not be explained."""
         names = _short_names([photo["name"] for photo in self.photos] + [file["image"] for file in unreadable])
         data = {
-            "model": rendering.about_model(self.model, self.has_patches),
-            "doubtful_means": DOUBTFUL_MEANS,
+            "model": rendering.about_model(self.model, self.has_patches) | ({} if self.photos else {"note": None}),
+            "doubtful_means": self.rule.doubtful_means,
+            "max_error": f"{100 * self.rule.max_error:g}%",
+            "caveats": self.rule.caveats,
             "photos": [photo | {"name": name} for photo, name in zip(self.photos, names)],
             "unreadable": [file | {"image": name} for file, name in zip(unreadable, names[len(self.photos) :])],
         }

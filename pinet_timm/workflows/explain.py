@@ -5,21 +5,25 @@ import json
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
 from pinet_timm.data.inputs import ImageLike, Images, OnError, gather_photos
-from pinet_timm.data.photos import Box, Photo
+from pinet_timm.data.photos import Box
 from pinet_timm.data.pixels import UnreadablePhoto
 from pinet_timm.errors import PinetError
 from pinet_timm.explanation.evidence import MOST_PIXELS, ExplanationData, explanations
+from pinet_timm.explanation.review import ReviewRule
 from pinet_timm.pages.explanations import ExplanationPage
-from pinet_timm.pages.report_files import DATA, FIGURE_FORMATS, FIGURES, PAGE, RECOGNISERS, REPORT, is_own_figure
+from pinet_timm.pages.report_files import DATA, FIGURE_FORMATS, FIGURES, PAGE, RECOGNISERS, REPORT
 from pinet_timm.progress import progress
+from pinet_timm.prototypes.confidence import MAX_ERROR
 from pinet_timm.runs.store import ModelLike, load_model
+from pinet_timm.workflows.new_photos import new_photos
 from pinet_timm.writer import writing_file, writing_folder
 
 logger = logging.getLogger(__name__)
@@ -27,15 +31,26 @@ logger = logging.getLogger(__name__)
 MAX_PHOTOS = 5000
 
 
+@dataclass
 class Explanation(ExplanationData):
     """The case for the predicted class, and for the runner-up. In a notebook it shows as a page."""
+
+    rule: ReviewRule = field(repr=False, kw_only=True)
+
+    @property
+    def needs_review(self) -> bool:
+        """Whether the photo is unfamiliar, or the answer too doubtful for `max_error`."""
+        return self.rule.applied_to(self).needs_review
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"needs_review": self.needs_review}
 
     def figure(self, rows: int = 4) -> Image.Image:
         """The strongest evidence as one picture, for a paper."""
         return Image.open(io.BytesIO(_figure(self, "png", rows))).convert("RGB")
 
     def html(self) -> str:
-        page = ExplanationPage(self.model, 1)
+        page = ExplanationPage(self.model, 1, self.rule)
         page.add(self)
         return page.html()
 
@@ -63,18 +78,22 @@ def explain(
     already_cropped: bool = False,
     *,
     source_names: bool = True,
+    max_error: float = MAX_ERROR,
 ) -> Explanation:
     """Explain one photo: a file or a Pillow image.
 
     A model trained on box crops needs the object's `box` (x0, y0, x1, y1), or `already_cropped`. Pages and
-    figures name the training photos that prototypes came from, unless `source_names` is off.
+    figures name the training photos that prototypes came from, unless `source_names` is off. `max_error` is as for
+    `predict`.
     """
     photos = gather_photos(image)
     if len(photos) > 1:
         raise PinetError("explain takes one photo. For a folder, use explain_all.")
     photo = replace(photos[0], box=box) if box else photos[0]
-    (found,) = explanations(load_model(model), [photo], already_cropped, source_names=source_names)
-    return Explanation(**vars(found))
+    model = load_model(model)
+    rule = ReviewRule.of([model], max_error)
+    (found,) = explanations(model, [photo], already_cropped, source_names=source_names)
+    return Explanation(**vars(found), rule=rule)
 
 
 def explain_all(
@@ -86,6 +105,7 @@ def explain_all(
     already_cropped: bool = False,
     figures: bool | str | Sequence[str] = False,
     source_names: bool = True,
+    max_error: float = MAX_ERROR,
     overwrite: bool = False,
     on_error: OnError = None,
 ) -> Path:
@@ -96,13 +116,15 @@ def explain_all(
     """
     formats = _formats(figures)
     with writing_folder(output, REPORT, overwrite) as folder:
-        photos = _without_own_figures(gather_photos(images, boxes))
+        photos = new_photos(images, boxes)
         if len(photos) > MAX_PHOTOS:
             raise PinetError(
                 f"One page holds up to {MAX_PHOTOS} photos, and these are {len(photos)}. Explain them in parts."
             )
         model, records = load_model(model), []
-        page, unreadable = ExplanationPage(model, len(photos)), list[dict[str, str]]()
+        rule = ReviewRule.of([model], max_error)
+        rule.warn()
+        page, unreadable = ExplanationPage(model, len(photos), rule), list[dict[str, str]]()
 
         def note(error: UnreadablePhoto) -> None:
             if on_error is None:
@@ -113,7 +135,8 @@ def explain_all(
 
         pixels = MOST_PIXELS if formats else min(MOST_PIXELS, page.album.useful_pixels)
         stream = explanations(model, photos, already_cropped, note, source_names, pixels)
-        for number, explanation in enumerate(progress(stream, "Explaining", len(photos)), 1):
+        for number, found in enumerate(progress(stream, "Explaining", len(photos)), 1):
+            explanation = Explanation(**vars(found), rule=rule)
             page.add(explanation)
             records.append(json.dumps(explanation.to_dict()))
             stem = os.fsencode(Path(explanation.image).stem[:80])[:200].decode(errors="ignore")
@@ -123,9 +146,12 @@ def explain_all(
         if records:
             # Readers take every entry of the list for a prediction, so the unreadable files get none of their own.
             records[0] = json.dumps(json.loads(records[0]) | {"unreadable": unreadable})
-            (folder.stage / DATA).write_text("[\n" + ",\n".join(records) + "\n]\n", "utf-8")
-            (folder.stage / PAGE).write_text(page.html(unreadable), "utf-8")
-            folder.commit()
+        elif folder.ours:
+            logger.warning("No photo could be read, so the earlier report in %s stays as it was.", output)
+            return folder.path / PAGE
+        (folder.stage / DATA).write_text("[\n" + ",\n".join(records) + "\n]\n", "utf-8")
+        (folder.stage / PAGE).write_text(page.html(unreadable), "utf-8")
+        folder.commit()
     return folder.path / PAGE
 
 
@@ -140,13 +166,3 @@ def _formats(figures: bool | str | Sequence[str]) -> list[str]:
     if unknown := [name for name in names if name not in FIGURE_FORMATS]:
         raise PinetError(f"A figure is written as png, pdf or svg, not as {unknown[0]}.")
     return list(dict.fromkeys(names))
-
-
-def _without_own_figures(photos: list[Photo]) -> list[Photo]:
-    """Earlier reports and saved figures may lie among the photos."""
-    kept = [photo for photo in photos if not (isinstance(photo.source, Path) and is_own_figure(photo.source))]
-    if not kept:
-        raise PinetError("Found no photos there, only figures that pinet wrote.")
-    if len(kept) < len(photos):
-        logger.info("Passing over %d figures that pinet wrote.", len(photos) - len(kept))
-    return kept

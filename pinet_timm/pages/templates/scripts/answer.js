@@ -1,6 +1,6 @@
 // One photo's explanation: the answer, why, and why not the runner-up.
-import { bar, h, named } from "./dom.js";
-import { glossary, ledger, outlined } from "./evidence.js";
+import { h, named } from "./dom.js";
+import { glossary, ledger, odds, outlined } from "./evidence.js";
 import { fixed, percent, points } from "./format.js";
 import { heatSwitch } from "./heat.js";
 import { DATA } from "./page.js";
@@ -19,14 +19,14 @@ function warnings({ review, match }) {
         `reach ${fixed(DATA.model.threshold)}. The answer may mean little.`,
       ),
     review.includes("doubtful") && note("Doubtful.", `A person should check it, since ${DATA.doubtful_means}.`),
+    // A photo that is flagged goes to a person anyway. One that passes rests on the calibration.
+    !review.length && DATA.caveats.map((caveat) => h("p.soft", {}, caveat)),
     DATA.model.threshold === null && h("p.soft", {}, CANNOT_TELL),
   ];
 }
 
 function verdict(photo) {
   const [winner] = photo.cases;
-  const odds = ({ label, percent: words, probability }) =>
-    h("div.odds", {}, h("span", {}, named(label)), h("span", {}, words), bar(probability, 1));
   return h(
     isWide(photo) ? "section.card.verdict.wide" : "section.card.verdict",
     {},
@@ -48,7 +48,7 @@ function verdict(photo) {
   );
 }
 
-function why(photo) {
+export function why(photo) {
   const [winner] = photo.cases;
   const { lead, count, rows } = winner;
   const what = DATA.model.projected ? "parts of its training photos" : "patterns that it has learned";
@@ -73,7 +73,8 @@ function why(photo) {
   );
 }
 
-function whyNot(photo) {
+/** The second case, which is the runner-up unless it `isTruth`. */
+export function whyNot(photo, isTruth = false) {
   const [winner, rival] = photo.cases;
   const gap = winner.points - rival.points;
   const [best, worst] = rival.lead.map((place) => rival.rows[place]);
@@ -84,7 +85,8 @@ function whyNot(photo) {
     h(
       "p",
       {},
-      `It comes second, with ${points(rival.points)} points: ${gap ? `${points(gap)} fewer` : "all but a tie"}. `,
+      isTruth ? "It is the true class, and gets" : "It comes second, with",
+      ` ${points(rival.points)} points: ${gap ? `${points(Math.abs(gap))} ${gap > 0 ? "fewer" : "more"}` : "all but a tie"}. `,
       worst && (best.points > 0 ? "Here is its best evidence, and " : "Here is what hurts it least, and "),
       worst && (worst.points < 0 ? "what counts most against it." : "its weakest match."),
     ),

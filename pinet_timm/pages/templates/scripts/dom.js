@@ -2,11 +2,10 @@
 
 const present = (children) => children.flat(9).filter((child) => child || child === 0);
 
-/** An element from a tag with classes ("p.soft"), its attributes and handlers, and children. Empty ones are left out. */
-export function h(tag, props, ...children) {
+function build(create, tag, props, children) {
   const [name, ...classes] = tag.split(".");
-  const node = document.createElement(name);
-  if (classes.length) node.className = classes.join(" ");
+  const node = create(name);
+  if (classes.length) node.classList.add(...classes);
   for (const [key, value] of Object.entries(props ?? {})) {
     if (key.startsWith("on")) node[key] = value;
     else if (value !== undefined) node.setAttribute(key, value);
@@ -14,6 +13,13 @@ export function h(tag, props, ...children) {
   node.append(...present(children));
   return node;
 }
+
+/** An element from a tag with classes ("p.soft"), its attributes and handlers, and children. Empty ones are left out. */
+export const h = (tag, props, ...children) => build((name) => document.createElement(name), tag, props, children);
+
+/** Likewise, an element of a drawing. */
+export const svg = (tag, props, ...children) =>
+  build((name) => document.createElementNS("http://www.w3.org/2000/svg", name), tag, props, children);
 
 export const fill = (node, ...children) => node.replaceChildren(...present(children));
 

@@ -6,7 +6,7 @@ import { closeUp, isWide, shot } from "./picture.js";
 import { zoomable } from "./zoom.js";
 
 function pictures(photo, row) {
-  const { source } = DATA.prototypes[row.prototype];
+  const { source } = DATA.prototypes[row.key];
   const here = {
     ...row,
     picture: photo.picture,
@@ -28,7 +28,7 @@ function pictures(photo, row) {
 }
 
 function details(which, row) {
-  const { classes, name, usual, source } = DATA.prototypes[row.prototype];
+  const { classes, name, usual, source } = DATA.prototypes[row.key];
   const { trials } = DATA.noise;
   const stayed = Math.round(row.stability * trials);
   const match = Number(row.similarity.toFixed(2)) + Number(usual.toFixed(2)); // so that the sum on the page holds
@@ -110,6 +110,14 @@ export function outlined(photo, which) {
     zoomable(shot(view), photo.name, [{ ...view, caption: "This photo" }]),
   );
 }
+
+/** The photo for a card, with the strongest evidence for its answer outlined. */
+export const thumbnail = ({ picture, cases }) =>
+  shot({ picture, box: cases[0].rows.find((row) => row.points > 0)?.box, alt: "" }, true);
+
+/** A case's probability, as a bar. */
+export const odds = ({ label, percent, probability }) =>
+  h("div.odds", {}, h("span", {}, named(label)), h("span", {}, percent), bar(probability, 1));
 
 /** What the rows' terms mean. */
 export function glossary() {

@@ -2,10 +2,10 @@
 import { addressOf } from "./address.js";
 import { answer, CANNOT_TELL } from "./answer.js";
 import { flag, h, named } from "./dom.js";
+import { thumbnail } from "./evidence.js";
 import { plural, whole } from "./format.js";
 import { browsable, card } from "./list.js";
 import { DATA, page } from "./page.js";
-import { shot } from "./picture.js";
 
 const { photos, unreadable, model } = DATA;
 const canTell = model.threshold !== null;
@@ -39,10 +39,12 @@ function overview() {
     h(
       "p",
       {},
-      `${whole(count(flaggedAs("doubtful")))} doubtful: ${DATA.doubtful_means}. `,
+      `${whole(count(flaggedAs("doubtful")))} doubtful: ${DATA.doubtful_means}, `,
+      `the bar for at most ${DATA.max_error} errors among the photos that pass. `,
       canTell && `${whole(count(flaggedAs("unfamiliar")))} unfamiliar: unlike the photos that the model knows.`,
     ),
     !canTell && h("p.note", {}, CANNOT_TELL),
+    DATA.caveats.map((caveat) => h("p.soft", {}, caveat)),
   );
 }
 
@@ -104,8 +106,7 @@ const list = () =>
     key: (_, place) => place + 1,
     text: (photo) => `${photo.name} ${winner(photo).label}`,
     entry(photo) {
-      const { label, percent, rows } = winner(photo);
-      const picture = shot({ picture: photo.picture, box: rows.find((row) => row.points > 0)?.box, alt: "" }, true);
+      const { label, percent } = winner(photo);
       const cut = photo.name.lastIndexOf("/") + 1;
       const name = h(
         "bdi",
@@ -113,10 +114,15 @@ const list = () =>
         h("span.folder", {}, photo.name.slice(0, cut)),
         photo.name.slice(cut),
       );
-      return card(picture, label, [percent, h("br"), name], photo.review.map(flag));
+      return card(thumbnail(photo), label, [percent, h("br"), name], photo.review.map(flag));
     },
     view: answer,
   });
 
-page(model.name, photos.length + unreadable.length > 1 ? list() : h("article.stack", {}, answer(photos[0])));
+function content() {
+  if (!photos.length) return unreadableFiles();
+  return photos.length + unreadable.length > 1 ? list() : h("article.stack", {}, answer(photos[0]));
+}
+
+page(model.name, content());
 addEventListener("beforeprint", () => document.querySelector(".unreadable")?.setAttribute("open", ""));

@@ -9,6 +9,12 @@ export const plural = (count, one, many = `${one}s`) => `${whole(count)} ${count
 /** A share in whole percent. Only the whole is 100%. */
 export const percent = (share) => `${share < 1 ? Math.min(99, Math.round(100 * share)) : 100}%`;
 
+/** A figure that is in percent already. */
+export const rate = (value) => `${fixed(value, 1)}%`;
+
+/** An interval in whole percent, rounded outwards. */
+export const span = ([low, high]) => `${Math.floor(low)} to ${Math.ceil(high)}%`;
+
 /** Points come as whole hundredths, so that their sums are exact. */
 export const points = (hundredths) => fixed(hundredths / 100);
 

@@ -56,7 +56,8 @@ function followKeys(event) {
  * The list of `items`. The address holds each filter under its key, and `sort`, `find`, `open` and `at`.
  *
  * config.what: the word for one item.
- * config.above: what stands above the list. Its links can set filters, with `addressOf`.
+ * config.above: what stands above the list. Its links can set filters, with `addressOf`, and `at: "list"`
+ *   scrolls down to them.
  * config.filters: menus { key, title, options }; an option is { key, title, test }, and the first has only a title.
  * config.sorts: options { key, title, compare }, of which the first is the default.
  * config.key, text, entry, view: an item's name in the address, the words that find it, its card and its own view.
@@ -112,12 +113,17 @@ export function browsable(items, config) {
     }
     showList(state);
     if (!list.parentNode) fill(root, list);
+    if (state.at === "list") menus.node.scrollIntoView();
     const link = shown.find(({ key }) => key === readState().at)?.link;
     link?.scrollIntoView({ block: "center" });
     link?.focus({ preventScroll: true });
   }
 
   addEventListener("keydown", followKeys);
+  // A link to the state that the page is in already changes no address, and has to scroll all the same.
+  list.addEventListener("click", ({ target }) => {
+    if (target.closest("a")?.getAttribute("href") === location.hash) draw(readState());
+  });
   // Scrolling and focus need the list to be on the page.
   queueMicrotask(() => watchState(draw));
   return root;
