@@ -20,7 +20,7 @@ class PINetHead(DotProductHead):
     """
 
     title = "PINet's"
-    default_neck = "fused"
+    default_neck = "fine"
     has_uncertain_bank = True
     scale: Tensor
 
