@@ -104,7 +104,7 @@ def on_target(maps: Tensor, contributions: Tensor, target: Tensor) -> float:
 def parked(places: Tensor, elsewhere: Tensor) -> Tensor:
     """(photos, slots): whether a peak at `places` (photos, slots, 2) is there whatever the photo shows.
 
-    It is if its prototype peaks there too in at least 80% of the photos of other classes, `elsewhere` (others, slots, 2).
+    It is if its prototype peaks there too in 80% of the photos of other classes, `elsewhere` (others, slots, 2).
     """
     near = METRIC_GEOMETRY.stays_put(places[:, None], elsewhere[None]).sum(1)
     return (5 * near >= 4 * len(elsewhere)) & (len(elsewhere) >= _FEWEST_TO_TELL)

@@ -73,6 +73,7 @@ def crossval(
 
         outcomes, sizes = Outcomes.joined(parts), [len(part.photos) for part in parts]
         results = summarise(outcomes, mean_table(tables, sizes), NOISE_SIGMA, max_error)
+        results["left_out"] = len(photos) - sum(sizes)
         results["by_fold"] = {
             run.name: {"photos": len(part.photos), "accuracy": 100 * float(part.correct.mean())}
             for run, part in zip(runs, parts)

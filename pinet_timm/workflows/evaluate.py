@@ -78,6 +78,7 @@ def evaluate(
         rule.warn()
         outcomes, table = measure(scanners, photos, family_numbers(photos, loader), rule, levels, quick, seed)
         results = summarise(outcomes, table, levels[0], max_error)
+        results["left_out"] = len(data.split("test") or data.split("val") or photos) - len(photos)
         if len(members) == 1 and levels[0] == NOISE_SIGMA and not members[0].uses_uncertain:
             results.weights = members[0].weights_fingerprint()
         if folder:

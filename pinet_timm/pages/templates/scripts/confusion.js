@@ -41,7 +41,7 @@ export function classTable() {
         : h(
             "td",
             {},
-            rate(rates[which]),
+            h("b", {}, rate(rates[which])),
             h("span.soft", {}, `${whole(count)} of ${whole(total)}`),
             h("span.soft", {}, span(intervals[which])),
           );

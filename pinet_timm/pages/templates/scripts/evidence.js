@@ -37,7 +37,11 @@ function details(which, row) {
     foreign && [classes.length > 1 ? "Shared by " : "A prototype of ", named(listing(classes))],
     `Similarity ${fixed(row.similarity)} × weight ${fixed(row.weight)}`,
     usual !== 0 && `Match ${fixed(match)}, less the usual ${fixed(usual)}`,
-    [2 * stayed < trials && [flag("unsteady"), " "], `Stays put in ${stayed} of ${trials} noisy copies`],
+    // A part that the photo lacks has no place to stay in.
+    row.similarity >= 0 && [
+      2 * stayed < trials && [flag("unsteady"), " "],
+      `Stays put in ${stayed} of ${trials} noisy copies`,
+    ],
     (name || source?.name) && [
       name ? `Prototype ${row.prototype}` : "Prototype",
       source?.name && [" from ", named(source.name)],

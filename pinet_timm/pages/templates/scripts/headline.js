@@ -70,6 +70,7 @@ export function headline() {
     h(
       "p",
       {},
+      figures.accuracy < 100 && [listOf("errors", "See the errors"), ". "],
       `Always giving the commonest class would score ${rate((100 * commonest) / figures.photos)}. `,
       `With every class counting the same, the model scores ${rate(figures.balanced_accuracy)} `,
       `(${span(intervals.balanced_accuracy)}). `,
@@ -79,6 +80,12 @@ export function headline() {
         `Each photo was answered by a model that had not seen it. The folds score ${folds.join(", ")}.`,
     ),
     h("div.tiles", {}, worstClass(), onTarget(), review()),
+    figures.left_out > 0 &&
+      h(
+        "p.soft",
+        {},
+        `${plural(figures.left_out, "further test photo")} could not be scored: seen in training, a copy or relative of such a photo, or unreadable.`,
+      ),
     untested > 0 && h("p.note", {}, `${plural(untested, "class has", "classes have")} no test photos.`),
     DATA.caveats.map((caveat) => h("p.note", {}, caveat)),
   );

@@ -90,7 +90,12 @@ const list = browsable(photos, {
   entry(photo) {
     const { label, percent } = photo.cases[0];
     const detail = isWrong(photo) ? [`${percent}, but is `, named(truthOf(photo))] : `${percent}, right`;
-    return card(thumbnail(photo), label, detail, photo.review.map(flag));
+    return card(
+      thumbnail(photo),
+      label,
+      [detail, h("span.folder", {}, h("br"), named(photo.name))],
+      photo.review.map(flag),
+    );
   },
   view: (photo) => [verdict(photo), why(photo), photo.cases.length > 1 && whyNot(photo, isWrong(photo)), glossary()],
 });
