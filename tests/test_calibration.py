@@ -11,7 +11,7 @@ import pinet_timm
 from pinet_timm.data.selection import photos_to_learn_from
 from pinet_timm.models.heads import HEADS
 from pinet_timm.prototypes.confidence import fit_logit_scale, lowest_safe_probability, sure_above
-from pinet_timm.prototypes.familiarity import calibrate, calibration_caveat, familiar_above
+from pinet_timm.prototypes.familiarity import calibrate, calibration_caveat, familiar_above, fit_look
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.runs.store import split_record
 
@@ -48,6 +48,14 @@ def test_the_threshold_keeps_its_rate_on_small_and_related_sets(cases, shots):
         threshold = familiar_above(matches.flatten(), torch.full((cases * shots,), 1 / shots, dtype=torch.double))
         alarms.append(float(torch.special.ndtr(torch.tensor(threshold))))
     assert 0.02 < np.mean(alarms) < 0.065
+
+
+def test_a_look_is_measured_against_other_families_and_weighs_as_much_as_the_peaks():
+    looks, peaks = torch.tensor([[0.0], [2], [3], [8]]).double(), torch.tensor([0.5, 0.6, 0.7, 0.6]).double()
+    matches, look = fit_look(peaks, looks, torch.tensor([0, 0, 1, 2]))
+    distances = torch.tensor([5.5, 3.5, 1.5, 6]).double()  # from 5.5, 5.5, 4.5 and 2
+    assert (look["centre"], look["distance"]) == ([4], 4.125)
+    assert torch.allclose(matches, peaks - (distances - 4.125) * peaks.std() / distances.std())
 
 
 def test_the_probability_that_an_answer_needs():

@@ -80,7 +80,7 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
             found["points", view].append(points)
             if view == "clean":
                 found["maps"].append(own)
-                found["matches"].append(familiarity(model, scores))
+                found["matches"].append(familiarity(model, scores, z))
                 found["compared"].append(_peak_cells(maps)[[photo.digest in compared for photo in group]])
                 contributions = scores * model.head.class_weights(scanner.labels(group))
                 for photo, own_maps, own_points, *evidence in zip(group, own, points, maps, contributions):

@@ -1,11 +1,13 @@
-"""Whether a photo matches a class as well as known photos do, and the one step that calibrates a model."""
+"""Whether a photo is like those that a model knows, and the one step that calibrates a model."""
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from pinet_timm import runtime
 from pinet_timm.data.independence import family_numbers
 from pinet_timm.data.photos import Photo
 from pinet_timm.models.network import PrototypeNet
@@ -20,11 +22,22 @@ FEWEST_PHOTOS, _FEWEST_CASES = 10, 3  # for any threshold
 CASES_TO_PROMISE = round(1 / FALSE_ALARMS) - 1
 
 
-def familiarity(model: PrototypeNet, scores: Tensor) -> Tensor:
-    """(batch,): the best class's mean peak, from `scores` (batch, prototypes).
+def familiarity(model: PrototypeNet, scores: Tensor, z: Tensor, record: Record | None = None) -> Tensor:
+    """(batch,): how like the known photos each is, from `scores` (batch, prototypes) and z (batch, channels, h, w).
 
-    The usual levels are added back. They tell classes apart, but all known photos reach them and strange ones do not.
+    It is the best class's mean peak, less a penalty for an unusual look. The peaks notice a new class among the usual
+    surroundings. The look, which is the mean of z, notices other surroundings, in which some part will always match.
+    `record` stands in for the model's own, where that cannot be read, as during export.
     """
+    match = _best_match(model, scores)
+    if look := (record or model.record).calibration.get("look"):
+        distance = (z.mean((2, 3)) - z.new_tensor(look["centre"])).norm(dim=1)
+        match = match - look["weight"] * (distance - look["distance"])
+    return match
+
+
+def _best_match(model: PrototypeNet, scores: Tensor) -> Tensor:
+    # The usual levels are added back, since a known photo of a class with nothing to see stays at about those.
     return model.head.class_match(scores + model.head.usual_levels()).amax(1)
 
 
@@ -35,27 +48,46 @@ def calibrate(scanner: Scanner, held_out: Sequence[Photo]) -> None:
     Call it after the last change to the weights. No label changes, and a second call changes nothing more.
     """
     model, record = scanner.model, scanner.model.verified_record()
-    threshold, calibration = None, {}
+    threshold, calibration = None, dict[str, Any]()
     if held_out:
-        scores, labels = scanner.exact().scores(held_out), scanner.labels(held_out)
-        families = torch.tensor(family_numbers(held_out, scanner.loader))
-        shares = 1 / families.bincount()[families].double()
+        scores, looks = _scores_and_looks(scanner.exact(), held_out)
+        labels, families = scanner.labels(held_out), torch.tensor(family_numbers(held_out, scanner.loader))
+        shares, cases = 1 / families.bincount()[families].double(), len(families.unique())
         # The prior belongs to the scale that training left, so an earlier calibration is undone first.
         scale = fit_logit_scale(model.head(scores).cpu() / record.logit_scale, labels, shares)
         model.head.scale_logits(scale / record.logit_scale)
         model.record = record.with_facts(logit_scale=scale)
-        threshold = familiar_above(familiarity(model, scores).cpu().double(), shares)
-        calibration = {
-            "photos": len(held_out),
-            "cases": len(families.unique()),
-            "sure_above": safe_probabilities(model.head(scores).cpu(), labels, shares),
-        }
+        sure_above = safe_probabilities(model.head(scores).cpu(), labels, shares)
+        calibration = {"photos": len(held_out), "cases": cases, "sure_above": sure_above}
+        if len(held_out) >= FEWEST_PHOTOS and cases >= _FEWEST_CASES:
+            matches, calibration["look"] = fit_look(_best_match(model, scores).cpu().double(), looks, families)
+            threshold = familiar_above(matches, shares)
     model.note_measured(projected=record.projected, familiar_above=threshold, calibration=calibration)
     if caveat := calibration_caveat(model.record):
         logger.warning(caveat)
 
 
-def familiar_above(matches: Tensor, shares: Tensor) -> float | None:
+def _scores_and_looks(scanner: Scanner, photos: Sequence[Photo]) -> tuple[Tensor, Tensor]:
+    """(photos, prototypes) on the model's device, and the mean of z, (photos, channels), on the CPU."""
+    found = [(scanner.model.scores(z), z.mean((2, 3))) for _, z in scanner.features(runtime.my_share(photos))]
+    scores, looks = (runtime.joined([pair[side] for pair in found]) for side in (0, 1))
+    return scores.to(scanner.model.device), looks.double()
+
+
+def fit_look(matches: Tensor, looks: Tensor, families: Tensor) -> tuple[Tensor, dict[str, Any]]:
+    """Each held-out photo's `familiarity`, and the penalty for an unusual look, which weighs as much as the peaks.
+
+    A photo is measured against the other families only, as a new photo will be.
+    """
+    means = looks.new_zeros(len(families.unique()), looks.shape[1]).index_add(0, families, looks)
+    means /= families.bincount()[:, None]
+    distances = (looks - (means.sum(0) - means[families]) / (len(means) - 1)).norm(dim=1)
+    weight, usual = float(matches.std() / distances.std().clamp(min=1e-4)), float(distances.mean())
+    centre = [round(value, 6) for value in means.mean(0).tolist()]
+    return matches - weight * (distances - usual), {"weight": weight, "distance": usual, "centre": centre}
+
+
+def familiar_above(matches: Tensor, shares: Tensor) -> float:
     """The match under which one known photo in twenty falls, at most. The `shares` of one family's photos sum to 1.
 
     It is the conformal quantile: the next case is as likely to rank anywhere among those held out, so it counts as one
@@ -68,8 +100,6 @@ def familiar_above(matches: Tensor, shares: Tensor) -> float | None:
         matches, order = matches.sort()
         below = shares[order].cumsum(0) - shares[order]
         return float(matches[below + 1 <= FALSE_ALARMS * (cases + 1) + 1e-9][-1])
-    if len(matches) < FEWEST_PHOTOS or cases < _FEWEST_CASES:
-        return None
     reach = t.ppf(1 - FALSE_ALARMS, cases - 1) * (1 + 1 / cases) ** 0.5
     return float(min(matches.min(), matches.mean() - reach * matches.std()))
 

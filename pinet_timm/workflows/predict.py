@@ -18,9 +18,9 @@ from pinet_timm.runs.store import ModelLike
 from pinet_timm.workflows.ensemble import Answer, answers, load_members
 from pinet_timm.workflows.new_photos import new_photos
 
-# The most that bf16 was seen to move a model's winning logit against the others, and a photo's match, rounded up.
-# A logit's error grows with the scale that calibration gave it.
-_LOGIT_ERROR, _MATCH_ERROR = 0.1, 0.01
+# The most that bf16 was seen to move the winning logit against another, for each unit of a class's weights, and a
+# photo's match, for each unit of the weights of its peaks and its look. Both are rounded up.
+_LOGIT_ERROR, _MATCH_ERROR = 0.007, 0.005
 _TOLERANCE = 0.02  # in a probability
 
 
@@ -54,7 +54,8 @@ def predict(
     scanners = [Scanner.for_data(member, photos, precision, already_cropped) for member in members]
     reduced = runtime.resolve_precision(precision, members[0].device) != "fp32"
     names = members[0].label_names
-    error = _LOGIT_ERROR * sum(max(1, member.record.logit_scale) for member in members)
+    logit_error = _LOGIT_ERROR * sum(float(one.head.class_weights().abs().sum(1).max()) for one in members)
+    match_error = _MATCH_ERROR * max(1 + one.record.calibration.get("look", {}).get("weight", 1) for one in members)
     rule.warn()
 
     def load(photo: Photo) -> list[Tensor]:
@@ -72,7 +73,7 @@ def predict(
     with progress(None, "Predicting", len(photos)) as bar:
         for batch in readable_batches(photos, load, scanners[0].batch_size, on_error):
             for (photo, pixels), answer in zip(batch, _classify(scanners, [pixels for _, pixels in batch])):
-                if reduced and _bf16_could_show(answer, rule, error):
+                if reduced and _bf16_could_show(answer, rule, logit_error, match_error):
                     close_calls.append((len(predictions), pixels))
                 predictions.append(answer.prediction(photo.name, names, rule, probabilities))
                 if len(close_calls) == scanners[0].batch_size:
@@ -83,20 +84,21 @@ def predict(
     return predictions
 
 
-def _bf16_could_show(answer: Answer, rule: ReviewRule, error: float) -> bool:
+def _bf16_could_show(answer: Answer, rule: ReviewRule, error: float, match_error: float) -> bool:
     """Whether an `error` in a logit would change the label or a flag, or move a probability by over the tolerance."""
     best, shifts = answer.probabilities.topk(min(2, len(answer.probabilities))).values, torch.tensor([-error, error])
     moved = (best[:, None].logit() + shifts).sigmoid() - best[:, None]
     overtaken = best[0].log() - best[1:].log() < error
     low, high = map(rule.doubts, (torch.tensor(answer.sureness).logit() + shifts).sigmoid().tolist())
-    flags_change = low != high or (answer.margins.abs() < _MATCH_ERROR).any()
+    flags_change = low != high or (answer.margins.abs() < match_error).any()
     return bool(overtaken.any() or moved.abs().max() > _TOLERANCE or flags_change)
 
 
 def _classify(scanners: list[Scanner], pixels: list[list[Tensor]]) -> list[Answer]:
     logits, matches = [], []
     for scanner, column in zip(scanners, zip(*pixels)):
-        scores = scanner.model.scores(scanner.encode(scanner.inputs(torch.stack(column))))
+        z = scanner.encode(scanner.inputs(torch.stack(column)))
+        scores = scanner.model.scores(z)
         logits.append(scanner.model.head(scores).cpu())
-        matches.append(familiarity(scanner.model, scores).cpu())
+        matches.append(familiarity(scanner.model, scores, z).cpu())
     return answers([scanner.model for scanner in scanners], logits, matches)

@@ -15,7 +15,7 @@ function warnings({ review, match }) {
     review.includes("unfamiliar") &&
       note(
         "Unfamiliar photo.",
-        `It matches no class's prototypes well: ${fixed(match)}, where nearly all photos of the known classes `,
+        `It is unlike the photos that the model knows: its match is ${fixed(match)}, where nearly all of those `,
         `reach ${fixed(DATA.model.threshold)}. The answer may mean little.`,
       ),
     review.includes("doubtful") && note("Doubtful.", `A person should check it, since ${DATA.doubtful_means}.`),
