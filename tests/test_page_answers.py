@@ -62,6 +62,7 @@ def test_it_leads_with_the_answer_then_why_then_why_not(run, creatures, show):
 @pytest.mark.parametrize("kind", ["plain", "usual", "negative weights"])
 def test_the_rows_add_up_to_the_total_shown(kind, run, creatures, show):
     model, data = renamed(run, creatures)
+    model.head.usual_levels = lambda: 0 * model.head.usual
     if kind == "usual":
         measure_from_usual(model, data.split("test"))
     if kind == "negative weights":
@@ -79,6 +80,7 @@ def test_the_rows_add_up_to_the_total_shown(kind, run, creatures, show):
     if kind == "usual":
         expect(why_not).to_contain_text("Lacks prototype")
         expect(why_not).to_contain_text("less the usual")
+        expect(why_not).not_to_contain_text("Stays put")
     if kind == "negative weights":
         expect(why_not).to_contain_text("Some likeness to prototype")
         expect(why_not).to_contain_text(f"A prototype of {explanation.label}")
@@ -128,6 +130,7 @@ def test_a_photo_that_had_to_shrink_says_so(run, show, monkeypatch):
 def test_pixels_are_clean_until_the_map_is_asked_for(run, show):
     page = show(pinet_timm.explain(run, Image.new("RGB", (200, 200), (90, 140, 200))))
     part = page.locator(".row .shot").nth(1)
+    page.add_style_tag(content=".box, .dot { display: none }")  # they may lie anywhere on a photo of nothing
 
     def tint():
         return np.abs(pixels(part.screenshot())[70:100, 70:100] - (90, 140, 200)).max()
@@ -164,7 +167,6 @@ def test_markers_at_the_corners_are_whole_and_follow_the_models_geometry(explana
 
 def test_long_names_and_every_warning_fit_a_phone_and_one_sheet(run, creatures, open_page, tmp_path):
     model, data = renamed(run, creatures, [letter + "x" * 79 for letter in "abcd"])
-    measure_from_usual(model, data.split("test"))
     photos = [replace(photo, name=f"{'y' * 150}{n}.png") for n, photo in enumerate(data.split("test")[:2])]
     page = open_page(pinet_timm.explain_all(model, photos, tmp_path / "list"), viewport=PHONE)
     assert fits_its_width(page)

@@ -83,7 +83,8 @@ function zoom(title, views) {
 
 /** `content` as a button that enlarges `views`. */
 export function zoomable(content, title, views) {
-  return h("button.zoom", { "aria-label": `Enlarge: ${title}`, onclick: () => zoom(title, views) }, content);
+  // Its name is its content, so that the pictures' descriptions are read out and voice control can use its captions.
+  return h("button.zoom", { title: "Enlarge", "aria-haspopup": "dialog", onclick: () => zoom(title, views) }, content);
 }
 
 addEventListener("hashchange", () => document.querySelector("dialog[open]")?.close());
