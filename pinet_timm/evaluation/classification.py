@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from pinet_timm.evaluation.intervals import auc_interval, class_balance, mean_interval
+from pinet_timm.evaluation.metrics import accuracy_by_class
 from pinet_timm.evaluation.outcomes import Outcomes
 
 _BINS = 15
@@ -59,7 +61,7 @@ def outcome_figures(outcomes: Outcomes) -> dict[str, Any]:
         "calibration_error_chance": error_by_chance,
         "intervals": means.intervals,
         "counts": means.counts | {"calibration_error": len(labels)},
-        "accuracy_by_class": {name: one["sensitivity"] for name, one in by_class.items() if one["support"]},
+        "accuracy_by_class": accuracy_by_class(torch.from_numpy(outcomes.predicted), torch.from_numpy(labels), names),
         "by_class": by_class,
         "classes": names,
         "confusion": confusion.reshape(len(names), -1).tolist(),

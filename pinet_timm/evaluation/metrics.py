@@ -108,3 +108,7 @@ def parked(places: Tensor, elsewhere: Tensor) -> Tensor:
     """
     near = METRIC_GEOMETRY.stays_put(places[:, None], elsewhere[None]).sum(1)
     return (5 * near >= 4 * len(elsewhere)) & (len(elsewhere) >= _FEWEST_TO_TELL)
+
+
+def accuracy_by_class(predicted: Tensor, labels: Tensor, names: list[str]) -> dict[str, float]:
+    return {names[label]: percent(predicted[labels == label] == label) for label in labels.unique().tolist()}
