@@ -35,7 +35,8 @@ class Observed:
         parked: (photos, slots), true for a peak that lies on no mark, and in the same place in other classes too.
         on_object: (photos, slots, 4): activation precision, whether the peak is on the object, the object's share of
             the photo, and whether the peak is on it or within the margin of `on_target`. NaN with nothing marked.
-        on_target: (photos, 2), the share of the true class's evidence that is on the mask, and that by chance.
+        on_target: (photos, 2), the share of the true class's evidence that is on the mask, and that by chance. NaN
+            with nothing marked, and for a wrong answer.
         parts: (photos, parts, 3), if every photo has them.
     """
 
@@ -101,11 +102,13 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
         others = elsewhere[:, all_slots[label]][compared_labels != label]
         parked[labels == label] = metrics.parked(own_cells[labels == label], others)
     on_object = runtime.joined(found["on_object"])
+    logits = {view: runtime.joined(found["logits", view]) for view in views}
+    wrong = logits["clean"].argmax(1) != labels
     lots = (runtime.seeded(seed, "chance", photo.digest) for photo in photos)
     return Observed(
         labels=labels,
         present=all_slots[labels] >= 0,
-        logits={view: runtime.joined(found["logits", view]) for view in views},
+        logits=logits,
         points={view: runtime.joined(found["points", view]) for view in views},
         random_points=torch.stack(
             [torch.randint(metrics.FRAME, (2, *own_cells.shape[1:]), generator=lot) for lot in lots], 1
@@ -114,7 +117,7 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
         matches=runtime.joined(found["matches"]),
         parked=parked & (on_object[..., 3] != 1),
         on_object=on_object,
-        on_target=runtime.joined(found["on_target"]),
+        on_target=runtime.joined(found["on_target"]).masked_fill(wrong[:, None], torch.nan),
         parts=runtime.joined(found["parts"]) if has_parts else None,
     )
 
@@ -138,12 +141,14 @@ def _on_target(target: Tensor | None, maps: Tensor, contributions: Tensor) -> Te
 
 
 def explanation_figures(seen: Observed) -> Table:
-    """Every figure about the peaks that the annotations allow, but for `on_target`, which depends on the answers."""
+    """Every figure about the peaks that the annotations allow, by its name and view."""
     table = _figures_of_places(seen, seen.points)
     first, second = seen.random_points
     for (name, _), value in _figures_of_places(seen, {"clean": first, 0.0: second}).items():
         table.setdefault((f"{name}_chance", "clean"), value)
     table["parked", "clean"] = metrics.percent(seen.parked[seen.present])
+    if len(counted := seen.on_target[~seen.on_target[:, 0].isnan()]):
+        table |= of_clean_view(dict(zip(("on_target", "on_target_chance"), map(metrics.percent, counted.T))))
     masked = seen.present & ~seen.on_object[..., 0].isnan()
     if masked.any():
         precision, on_object, share, near = seen.on_object[masked].T

@@ -124,8 +124,7 @@ def measure(
 
     found = answers(members, [one.logits["clean"] for one in observed], [one.matches for one in observed])
     probabilities = torch.stack([answer.probabilities for answer in found])
-    on_target = torch.stack([one.on_target for one in observed]).mean(0)
-    on_target[probabilities.argmax(1) != labels] = torch.nan
+    on_target = torch.stack([one.on_target for one in observed]).nanmean(0)
     predictions = [answer.prediction(photo.name, names, rule) for photo, answer in zip(photos, found)]
     arrays = map(np.asarray, (probabilities.numpy(), labels.numpy(), families, on_target.double().numpy()))
     return Outcomes(names, photos, predictions, *arrays), table
@@ -146,7 +145,7 @@ def summarise(outcomes: Outcomes, table: Table, sigma: float, max_error: float) 
             by_sigma[f"{view:g}"][name] = value
             if view == sigma:
                 results[name if name.endswith("stability") else f"{name}_noisy"] = value
-        else:
-            results[name if view == "clean" else f"{name}_{view}"] = value
+        else:  # what the outcomes gave stands, since it counts photos and not members or folds
+            results.setdefault(name if view == "clean" else f"{name}_{view}", value)
     results["by_sigma"] = dict(by_sigma)
     return results
