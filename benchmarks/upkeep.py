@@ -7,6 +7,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import torch
+
 import pinet_timm
 from benchmarks.report import markdown
 from pinet_timm.evaluation.metrics import percent
@@ -23,7 +25,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         figures = pinet_timm.prune(model, data, Path(work) / "pruned", keep=0.5)
     known, strange = (
-        familiarity(model, Scanner.for_data(model, photos, already_cropped=whole).scores(photos))
+        torch.cat(
+            [
+                familiarity(model, model.scores(z), z)
+                for _, z in Scanner.for_data(model, photos, "fp32", whole).features(photos)
+            ]
+        )
         for photos, whole in ((data.split("test"), False), (pinet_timm.load_data(args.strangers).photos, True))
     )
     figures["auroc"] = percent(known[:, None] > strange)

@@ -24,7 +24,7 @@ def _flag(action: Action) -> str:
 def _commands() -> list[str]:
     lines, skipped = [], {"help", *all_settings()}
     for name, parser in build_parser()[1].items():
-        actions = [a for a in parser._actions if a.dest not in (skipped if name == "train" else {"help"})]
+        actions = [a for a in parser._actions if a.dest not in (skipped if name in ("train", "crossval") else {"help"})]
         lines += [f"### pinet {name}", "", parser.description, "", _row("argument", "meaning"), _row("---", "---")]
         lines += [*map(_flag, actions), ""]
     return lines

@@ -26,6 +26,7 @@ _HOMES = {
     "start_from_landmarks": "workflows.own_loop",
     "Objective": "training.objective",
     "evaluate": "workflows.evaluate",
+    "crossval": "workflows.crossval",
     "predict": "workflows.predict",
     "Explanation": "workflows.explain",
     "explain": "workflows.explain",

@@ -56,7 +56,7 @@ def test_two_processes_train_evaluate_and_refine_as_one(run, creatures, tmp_path
     alone = pinet_timm.evaluate(run, Data("odd", tests[1:]))
     assert (alone["photos"], first["lone"]["photos"]) == (19, 1)
     for name, value in alone.items():
-        if not isinstance(value, dict):
+        if not isinstance(value, dict | list):
             assert first["figures"][name] == pytest.approx(value, abs=1e-3), name
     for folder in ("trained", "refined"):
         assert len(Patches.of(pinet_timm.load_model(tmp_path / folder)).sources) == 40

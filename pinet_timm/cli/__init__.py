@@ -21,6 +21,7 @@ COMMANDS = (
     "inspect",
     "train",
     "evaluate",
+    "crossval",
     "predict",
     "explain",
     "prototypes",
@@ -70,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("pinet_timm").setLevel(logging.INFO if is_first_process() else logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    resume = " Repeat the command with --resume added to go on." if args.command == "train" else ""
+    resume = " Repeat the command with --resume added to go on." if args.command in ("train", "crossval") else ""
     try:
         args.run(args)
     except PinetError as error:

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import pinet_timm
 from pinet_timm.cli import options
+from pinet_timm.cli.scores import say_scores
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,5 +14,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     figures, page = pinet_timm.demo(args.output, args.model, args.overwrite)
-    options.say_figures(figures)
+    say_scores(figures)
     options.say(f"\nOpen {page}")

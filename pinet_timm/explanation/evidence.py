@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -66,7 +66,7 @@ class ExplanationData(Case):
     """The case for the predicted class, and for the runner-up.
 
     Attributes:
-        match: the best class's mean similarity. The photo is `unfamiliar` if this is under the model's threshold.
+        match: how like the known photos it is. The photo is `unfamiliar` if this is under the model's threshold.
         region: the part of the original that the model saw, which `picture` shows.
         maps: (h, w) similarity maps of the first `ROWS` prototypes of each case.
     """
@@ -100,8 +100,12 @@ def explanations(
     on_error: OnError = None,
     source_names: bool = True,
     pixels: int = MOST_PIXELS,
+    argue_for: Mapping[Photo, Sequence[int]] | None = None,
 ) -> Iterator[ExplanationData]:
-    """Explain each readable photo. Its `picture` has the original's resolution, up to `pixels` pixels."""
+    """Explain each readable photo. Its `picture` has the original's resolution, up to `pixels` pixels.
+
+    `argue_for` gives the classes whose cases a photo gets in place of the two best, such as its true class.
+    """
     scanner = Scanner.for_data(model, photos, "fp32", already_cropped)
     patches = Patches.of(model)
     if patches and not source_names:
@@ -116,28 +120,39 @@ def explanations(
 
     for batch in readable_batches(photos, load, 4, on_error):
         group = [photo for photo, _ in batch]
-        maps, noisy = _clean_and_noisy_maps(scanner, group, torch.stack([inputs for _, (_, inputs) in batch]))
+        maps, noisy, matches = _clean_and_noisy_maps(scanner, group, torch.stack([inputs for _, (_, inputs) in batch]))
         for index, (photo, (view, _)) in enumerate(batch):
-            yield _explanation(model, patches, photo, view, maps[index], noisy[:, index])
+            asked = (argue_for or {}).get(photo, ())
+            yield _explanation(model, patches, photo, view, maps[index], noisy[:, index], matches[index], asked)
 
 
 @torch.no_grad()
-def _clean_and_noisy_maps(scanner: Scanner, photos: list[Photo], pixels: Tensor) -> tuple[Tensor, Tensor]:
-    """(photos, prototypes, h, w), and the same for each noisy trial. The first are exact, the others fast."""
+def _clean_and_noisy_maps(scanner: Scanner, photos: list[Photo], pixels: Tensor) -> tuple[Tensor, Tensor, list[float]]:
+    """Exact maps (photos, prototypes, h, w), fast ones for each noisy trial, and each photo's familiarity."""
     x = scanner.inputs(pixels)
     noisy = torch.cat([with_noise(x, photos, NOISE_SIGMA, trial) for trial in range(NOISE_TRIALS)])
     trials = scanner.model.compare(replace(scanner, precision="auto").encode(noisy))
-    return scanner.model.compare(scanner.encode(x)), trials.unflatten(0, (NOISE_TRIALS, -1))
+    maps = scanner.model.compare(z := scanner.encode(x))
+    matches = familiarity(scanner.model, scanner.model.head.scores(maps), z)
+    return maps, trials.unflatten(0, (NOISE_TRIALS, -1)), matches.tolist()
 
 
 @torch.no_grad()
 def _explanation(
-    model: PrototypeNet, patches: Patches | None, photo: Photo, view: View, maps: Tensor, noisy: Tensor
+    model: PrototypeNet,
+    patches: Patches | None,
+    photo: Photo,
+    view: View,
+    maps: Tensor,
+    noisy: Tensor,
+    match: float,
+    asked: Sequence[int],
 ) -> ExplanationData:
     names, classes = model.label_names, dict(enumerate(model.prototype_classes.tolist()))
     geometry, scores = model.geometry, model.head.scores(maps[None])[0]
     logits = model.head(scores)
-    ranked = logits.topk(min(2, len(logits))).indices
+    best = logits.topk(min(2, len(logits))).indices
+    ranked = best.new_tensor(list(dict.fromkeys([*asked, *best.tolist()]))[:2])
     weights = model.head.class_weights(ranked)
     used = (weights != 0).any(0).nonzero()[:, 0]
     points = geometry.peaks(maps[used]).cpu()
@@ -167,7 +182,7 @@ def _explanation(
         return Case(names[label], float(logits[label]), float(logits.softmax(0)[label]), evidence)
 
     cases = [case(label, row) for label, row in zip(ranked.tolist(), weights.tolist())]
-    match, threshold = float(familiarity(model, scores[None])), model.record.familiar_above
+    threshold = model.record.familiar_above
     return ExplanationData(
         **vars(cases[0]),
         image=photo.name,

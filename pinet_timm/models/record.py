@@ -41,9 +41,9 @@ class Record:
         crop: "box" if the model was trained on box crops, else "none".
         pixel_scale: black and white for photos of more than 8 bits; None in format 1, which scaled each by itself.
         projected: whether every prototype is a real training patch.
-        familiar_above: a photo whose best class match is below this is flagged as unfamiliar.
-        calibration: the held-out "photos", the separate "cases" among them, and for each tolerated error rate the
-            probability that an answer needs ("sure_above"). It is empty if there were no such photos.
+        familiar_above: a photo whose `familiarity` is below this is flagged as unfamiliar.
+        calibration: the held-out "photos", the separate "cases" among them, their mean "look", and for each tolerated
+            error rate the probability that an answer needs ("sure_above"). It is empty if there were no such photos.
         logit_scale: the factor that calibration has folded into the trained weights.
         base_model: the Hub id of the weights that training started from.
         data: the photo counts, and the data's "name" if that is a Hub id or the user gave it.
@@ -94,6 +94,11 @@ class Record:
             numbers = [found["photos"], found["cases"], *map(float, found["sure_above"]), *found["sure_above"].values()]
             if not all(isinstance(value, int | float) and value > 0 for value in (record.logit_scale, *numbers)):
                 raise TypeError("calibration must hold positive numbers")
+        look = found.get("look")
+        if look and not all(
+            isinstance(one, int | float) for one in (look["weight"], look["distance"], *look["centre"])
+        ):
+            raise TypeError("the look must be numbers")
         return record
 
     def with_event(self, event: str) -> "Record":
