@@ -6,7 +6,7 @@ import { closeUp, isWide, shot } from "./picture.js";
 import { zoomable } from "./zoom.js";
 
 function pictures(photo, row) {
-  const { source } = DATA.prototypes[row.prototype];
+  const { source } = DATA.prototypes[row.key];
   const here = {
     ...row,
     picture: photo.picture,
@@ -28,7 +28,7 @@ function pictures(photo, row) {
 }
 
 function details(which, row) {
-  const { classes, name, usual, source } = DATA.prototypes[row.prototype];
+  const { classes, name, usual, source } = DATA.prototypes[row.key];
   const { trials } = DATA.noise;
   const stayed = Math.round(row.stability * trials);
   const match = Number(row.similarity.toFixed(2)) + Number(usual.toFixed(2)); // so that the sum on the page holds
@@ -37,7 +37,11 @@ function details(which, row) {
     foreign && [classes.length > 1 ? "Shared by " : "A prototype of ", named(listing(classes))],
     `Similarity ${fixed(row.similarity)} × weight ${fixed(row.weight)}`,
     usual !== 0 && `Match ${fixed(match)}, less the usual ${fixed(usual)}`,
-    [2 * stayed < trials && [flag("unsteady"), " "], `Stays put in ${stayed} of ${trials} noisy copies`],
+    // A part that the photo lacks has no place to stay in.
+    row.similarity >= 0 && [
+      2 * stayed < trials && [flag("unsteady"), " "],
+      `Stays put in ${stayed} of ${trials} noisy copies`,
+    ],
     (name || source?.name) && [
       name ? `Prototype ${row.prototype}` : "Prototype",
       source?.name && [" from ", named(source.name)],
@@ -110,6 +114,14 @@ export function outlined(photo, which) {
     zoomable(shot(view), photo.name, [{ ...view, caption: "This photo" }]),
   );
 }
+
+/** The photo for a card, with the strongest evidence for its answer outlined. */
+export const thumbnail = ({ picture, cases }) =>
+  shot({ picture, box: cases[0].rows.find((row) => row.points > 0)?.box, alt: "" }, true);
+
+/** A case's probability, as a bar. */
+export const odds = ({ label, percent, probability }) =>
+  h("div.odds", {}, h("span", {}, named(label)), h("span", {}, percent), bar(probability, 1));
 
 /** What the rows' terms mean. */
 export function glossary() {
