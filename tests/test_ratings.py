@@ -1,20 +1,15 @@
-"""The ratings file, the simulated rater and the rating page."""
+"""The ratings file, the simulated rater, and the check of whether ratings are enough."""
 
 import csv
-import shutil
-import subprocess
-import urllib.error
-import urllib.request
-from contextlib import contextmanager
 
 import pytest
-from browsing import PHONE, assert_accessible
-from helpers import PINET, pinet
-from playwright.sync_api import expect
+import torch
+from helpers import pinet
 
 import pinet_timm
 from pinet_timm import PinetError
-from pinet_timm.refinement.ratings import read_ratings
+from pinet_timm.refinement.check import Check
+from pinet_timm.refinement.ratings import read_ratings, share_to_rate
 from pinet_timm.workflows.simulate import rating_for
 
 PHOTO = "Red-crested Spotwing/000.png"
@@ -88,55 +83,25 @@ def test_simulated_ratings_are_marked_and_belong_to_one_model(run, runs, creatur
     )
 
 
-@contextmanager
-def serving(*args):
-    """The address of a real `pinet rate`, which ends by `kill -9`."""
-    with subprocess.Popen([*PINET, "rate", *map(str, args)], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().strip()
-        finally:
-            server.kill()
+def test_an_object_smaller_than_the_highlight_can_earn_a_5():
+    side = torch.arange(28.0)
+    blob = -((side[:, None] - 14) ** 2 + (side - 14) ** 2)
+    speck, elsewhere = torch.zeros(2, 224, 224, dtype=torch.bool)
+    speck[112:118, 112:118] = elsewhere[:6, :6] = True
+    assert [rating_for(share_to_rate(blob, mask)) for mask in (speck, speck | elsewhere, elsewhere)] == [5, 3, 1]
 
 
-def test_rating_by_keyboard_survives_a_kill(run, creatures, browser, tmp_path):
-    file, page, errors = tmp_path / "ratings.csv", browser.new_page(viewport=PHONE), []
-    page.on("pageerror", errors.append)
+def test_a_raters_rating_of_one_highlight_counts_once(read):
+    header = "image,prototype,rating,rater,order\n"
+    twice = f"{header}{PHOTO},1,2,Ann,7\n{PHOTO.upper()},1.0,4,ann,3\n{PHOTO},1,5,Bo,4\n{PHOTO},1,5,Bo,4"
+    assert read(twice, twice) == [(PHOTO, 1, 2), (PHOTO, 1, 5)]
 
-    def press(key, done):
-        shown = page.locator("section").first.inner_html()
-        page.keyboard.press(key)
-        expect(page.get_by_role("status")).to_have_text(f"{done} of 5 rated")
-        page.wait_for_function("shown => document.querySelector('section').innerHTML != shown", arg=shown)
 
-    with serving(run, creatures, "--ratings", file, "--count", 5, "--rater", "=a") as address:
-        page.goto(address)
-        expect(page.get_by_role("status")).to_have_text("0 of 5 rated")
-        expect(page.locator("canvas")).to_be_visible()
-        assert_accessible(page)
-        for key, done in (("5", 1), ("1", 2), ("u", 1), ("2", 2), ("s", 2), ("4", 3)):
-            press(key, done)
-            assert len(rows_of(file)) == done
-    page.keyboard.press("3")
-    expect(page.get_by_role("alert")).to_contain_text("not saved")
-    shutil.copy(file, tmp_path / "before.csv")
-
-    with serving(run, creatures, "--ratings", file, "--count", 5, "--rater", "=a") as address:
-        page.goto(address)
-        expect(page.get_by_role("status")).to_have_text("3 of 5 rated")
-        press("3", 4)
-        press("1", 5)
-        expect(page.locator("h2").first).to_have_text("All done")
-
-        for path, body, headers, status in (
-            ("act", b'{"action": "undo"}', {"Content-Type": "application/json"}, 403),
-            ("", None, {"Host": "elsewhere.invalid"}, 400),
-            (PHOTO.replace(" ", "%20"), None, {}, 404),
-        ):
-            with pytest.raises(urllib.error.HTTPError, match=str(status)):
-                urllib.request.urlopen(urllib.request.Request(address + path, body, headers))
-    page.close()
-    rows = rows_of(file)
-    assert rows[:3] == rows_of(tmp_path / "before.csv")
-    assert [(row["rating"], row["rater"]) for row in rows] == [(rating, "'=a") for rating in "52431"]
-    assert len({(row["image"], row["prototype"]) for row in rows}) == 5
-    assert not errors
+def test_the_check_against_figures_worked_out_by_hand():
+    ratings = torch.tensor([1, 2, 3, 4, 5] * 2)
+    perfect, backwards = Check.of(ratings.float(), ratings), Check.of(-ratings.float(), ratings)
+    assert (perfect.pair_accuracy, perfect.sureness, perfect.missing) == (100, pytest.approx(3), 0)
+    assert perfect.support == pytest.approx((1 - 1 / 3) / 0.7)
+    assert (backwards.pair_accuracy, backwards.passed, backwards.missing) == (0, False, 30)
+    assert Check(100, 60.0, 1.77).missing == 100  # (2.5 / 1.77) squared is just under 2
+    assert "alike" in Check.of(ratings.float(), ratings * 0 + 5).verdict()

@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--count", metavar="N", type=int, default=200, help="ratings to ask for (default: %(default)s)")
     parser.add_argument("--rater", metavar="NAME", default="", help="recorded with each rating")
-    parser.add_argument("--port", metavar="N", type=int, default=0, help="default: any free one")
+    parser.add_argument("--port", metavar="N", type=int, default=0, help="default: the same free one at each start")
     parser.add_argument("--simulate", metavar="N", type=int, help="no page: simulate N ratings from masks or boxes")
     options.add_seed(parser)
 

@@ -152,7 +152,7 @@ def _explanation(
         for index in own:
             users[index].append(name)
     places = {
-        index: (box, peak, stability, usual[index], users[index])
+        index: (box, peak, stability, usual[index], users[index], model.prototype_names[index] or None)
         for index, box, peak, stability in zip(used.tolist(), corners.tolist(), centres.tolist(), steady)
     }
 

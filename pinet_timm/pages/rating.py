@@ -4,115 +4,142 @@ import logging
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import torch
 from flask import Flask, abort, request
-from torch import Tensor
 from werkzeug.serving import make_server
 
 from pinet_timm.errors import PinetError
 from pinet_timm.explanation.previews import preview
-from pinet_timm.geometry import Geometry
 from pinet_timm.pages import rendering
 from pinet_timm.pages.pictures import data_url, spot
 from pinet_timm.prototypes.highlights import highlight
 from pinet_timm.prototypes.scan import Scanner
-from pinet_timm.refinement.ratings import RUBRIC, Rating, RatingsFile
-from pinet_timm.refinement.selection import Pair
+from pinet_timm.refinement.queue import RatingQueue
+from pinet_timm.refinement.ratings import RUBRIC, Question
+from pinet_timm.runtime import seed_from
 
 logger = logging.getLogger(__name__)
 
 _HOST = "127.0.0.1"
+_PORTS = range(20000, 32000)  # below those that systems hand out by themselves
 _SHOWN = 720
 
 
-class RatingQueue:
-    """The pictures that one rater is still to see. The file is the only record of what is done."""
+def respond(queue: RatingQueue, message: dict[str, Any]) -> dict[str, Any]:
+    """Apply the `action` "rate", "skip" or "undo" of a message from the page, and return what its `tab` is to show.
 
-    def __init__(self, file: RatingsFile, pairs: Iterator[Pair], rater: str, count: int, scanner: Scanner) -> None:
-        self.file, self.rater, self.count, self.scanner = file, rater, count, scanner
-        self._pairs, self._drawn, self._skipped = pairs, list[Pair](), set[int]()
-
-    def _current(self) -> tuple[int, int | None]:
-        """How many are rated, and the place in the queue of the pair to show."""
-        done = {(rating.photo, rating.prototype) for rating in self.file.read() if rating.rater == self.rater}
-        place = 0
-        while len(done) < self.count:
-            if place == len(self._drawn):
-                if (pair := next(self._pairs, None)) is None:
-                    break
-                self._drawn.append(pair)
-            if place not in self._skipped and (self._drawn[place].photo, self._drawn[place].prototype) not in done:
-                return len(done), place
-            place += 1
-        return len(done), None
-
-    def act(self, action: Any, place: Any, rating: Any) -> dict[str, Any]:
-        """Apply "rate", "skip" or "undo", and return what to show. An answer to a stale picture changes nothing."""
-        current = self._current()[1]
+    An answer names its own highlight, as `question`, so it holds whatever other tabs or a restart did meanwhile. The
+    reply's `saved` is true once the action is on disk, even if there is then an `error` with the next picture.
+    """
+    action, asked = message.get("action"), message.get("question")
+    question = queue.file.question(asked) if isinstance(asked, dict) else None
+    state: dict[str, Any] = {"saved": False}
+    try:
         if action == "undo":
-            self.file.take_back(self.rater)
-        elif current is not None and place == current:
-            if action == "skip":
-                self._skipped.add(current)
-            elif action == "rate":
-                pair = self._drawn[current]
-                self.file.add([Rating(pair.photo, pair.prototype, rating, self.rater)])
-        done, current = self._current()
-        state: dict[str, Any] = {"done": done, "count": self.count, "place": current}
-        if current is not None:
-            pair = self._drawn[current]
-            image = preview(self.scanner.loader.view(pair.photo, _SHOWN).image, _SHOWN**2)
-            state |= {
-                "label": pair.photo.label,
-                "prototype": pair.prototype,
-                "picture": {"url": data_url(image), "aspect": image.width / image.height},
-                "marks": _highlighted(self.scanner.model.geometry, pair.map),
-            }
-        return state
+            question = queue.file.take_back(queue.rater)
+            state["note"] = "Taken back. Here is that picture again." if question else "There is nothing to take back."
+        elif action in ("rate", "skip"):
+            if question is None:
+                raise PinetError("The model has no such photo and prototype. Reload this page.")
+            queue.rate(question, int(message["rating"])) if action == "rate" else queue.skip(question)
+            question = None
+        state["saved"] = True
+        question = queue.next_for(str(message.get("tab")), question)
+        state |= {"done": len(queue.answers()), "count": queue.count, "question": None}
+        if question:
+            state["question"] = {"image": question[0].name, "prototype": question[1]}
+            state |= _view(queue.scanner, question)
+    except (PinetError, OSError) as error:
+        state["error"] = str(error)
+    return state
 
 
-def _highlighted(geometry: Geometry, similarity: Tensor) -> dict[str, Any]:
+@torch.no_grad()
+def _view(scanner: Scanner, question: Question) -> dict[str, Any]:
     """Only the map's top 5% glows, since that is the region which the reward model takes a rating to be about."""
-    marks = spot(geometry, geometry.peaks(similarity[None])[0], highlight(similarity[None])[0])
-    return {name: marks[name] for name in ("peak", "map")}
+    model, (photo, prototype) = scanner.model, question
+    image = preview(scanner.loader.view(photo, _SHOWN).image, _SHOWN**2)
+    _, z = next(scanner.features([photo]))
+    similarity = model.compare(z, torch.tensor([prototype]))[0].cpu()
+    marks = spot(model.geometry, model.geometry.peaks(similarity)[0], highlight(similarity)[0])
+    return {
+        "label": photo.label,
+        "name": model.prototype_names[prototype],
+        "picture": {"url": data_url(image), "aspect": image.width / image.height},
+        "marks": {name: marks[name] for name in ("peak", "map")},
+    }
+
+
+def _identity(queue: RatingQueue) -> int:
+    """The same whenever the same rater goes on with the same file and model."""
+    return seed_from(str(queue.file.path.resolve()), queue.rater, queue.file.key)
 
 
 def create_app(queue: RatingQueue) -> Flask:
-    app, token, lock = Flask(__name__, static_folder=None), secrets.token_urlsafe(), threading.Lock()
+    app, token, identity = Flask(__name__, static_folder=None), secrets.token_urlsafe(), str(_identity(queue))
+    acting, checking = threading.Lock(), threading.Lock()  # a check takes seconds, and must not hold up the rater
     # A page elsewhere that points its own name at this machine is refused by its Host header.
-    app.config.update(TRUSTED_HOSTS=[_HOST, "localhost"], MAX_CONTENT_LENGTH=1024)
+    app.config.update(TRUSTED_HOSTS=[_HOST, "localhost"], MAX_CONTENT_LENGTH=8192)
+
+    @app.before_request
+    def require_token() -> None:
+        given = request.headers.get("X-Token", "").encode()
+        if request.method == "POST" and not secrets.compare_digest(given, token.encode()):
+            abort(403)
+
+    @app.after_request
+    def keep_private(response: Any) -> Any:
+        response.headers.update({"X-Frame-Options": "DENY", "Cache-Control": "no-store"})
+        return response
 
     @app.get("/")
     def page() -> Any:
-        data = {"token": token, "rubric": [[rating, *meaning] for rating, meaning in RUBRIC.items()]}
-        return rendering.render("rate", "Rate prototypes", data), {
-            "X-Frame-Options": "DENY",
-            "Cache-Control": "no-store",
-        }
+        rubric = [[rating, *meaning] for rating, meaning in RUBRIC.items()]
+        data = {"identity": identity, "rater": queue.rater, "file": queue.file.path.name, "rubric": rubric}
+        return rendering.render("rate", "Rate prototypes", data)
+
+    @app.get("/session")
+    def session() -> Any:
+        """Only this server's own page can read it. By it, an open tab outlives a restart."""
+        return {"token": token, "identity": identity}
 
     @app.post("/act")
     def act() -> Any:
-        if not secrets.compare_digest(request.headers.get("X-Token", "").encode(), token.encode()):
-            abort(403)
         body = request.get_json()
         if not isinstance(body, dict) or (
             body.get("action") == "rate" and str(body.get("rating")) not in map(str, RUBRIC)
         ):
             abort(400)
-        with lock:
-            try:
-                return queue.act(body.get("action"), body.get("place"), body.get("rating"))
-            except (PinetError, OSError) as error:
-                return {"error": str(error)}
+        with acting:
+            return respond(queue, body)
+
+    @app.post("/check")
+    def check() -> Any:
+        try:
+            with checking:
+                found = queue.check()
+        except (PinetError, OSError) as error:
+            return {"verdict": f"The ratings could not be checked: {error}", "passed": False}
+        return {"verdict": found.verdict(), "passed": found.passed}
 
     return app
 
 
+def _listen(port: int, identity: int) -> socket.socket:
+    """Unless a port is given, the same rater and file get the same one each time, or the next that is free."""
+    for step in range(0 if port else 20):
+        with suppress(OSError):
+            return socket.create_server((_HOST, _PORTS[(identity + step) % len(_PORTS)]))
+    return socket.create_server((_HOST, port))
+
+
 def serve(queue: RatingQueue, port: int, announce: Callable[[str], None]) -> None:
     """Serve the page until interrupted. `announce` is given its address."""
-    with socket.create_server((_HOST, port)) as listener:
+    with _listen(port, _identity(queue)) as listener:
         logging.getLogger("werkzeug").setLevel(logging.WARNING)
         server = make_server(_HOST, port, create_app(queue), threaded=True, fd=listener.fileno())
         logger.info("Open this address. Each rating is saved at once; press Ctrl-C to stop.")

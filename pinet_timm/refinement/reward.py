@@ -29,6 +29,7 @@ FORMAT_VERSION = 1
 REWARD_OF_RATING = {1: 0.0, 2: 0.1, 3: 0.35, 4: 0.65, 5: 0.95}
 _CHANNELS = 128
 _SHARPNESS, _SCALE_WEIGHT, _RIDGE = 8.0, 4.0, 0.2
+_DOUBT = 4.0  # how many ratings it takes to outweigh the belief that a place is not approved
 _FOLDS = 5
 
 
@@ -36,9 +37,13 @@ class RewardModel(nn.Module):
     """A frozen encoder of its own, and a linear judge of each place in the photo.
 
     Retraining moves the classifier's features, so the reward model cannot share them.
+
+    Attributes:
+        support: from 0 to 1, how far the ratings that it learnt from bear it out.
     """
 
     judge: Tensor
+    support = 1.0
 
     def __init__(self, encoder: PrototypeNet) -> None:
         super().__init__()
@@ -51,7 +56,8 @@ class RewardModel(nn.Module):
         model = scanner.model
         cfg = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
         args = model.backbone_args | {"img_size": model.img_size, "in_chans": model.in_chans, "denoiser": False}
-        encoder = _encoder(model.pretrained_cfg["architecture"], args | {"prototype_dim": _CHANNELS}, cfg)
+        args |= {"head": "pinet", "neck": "fused", "prototype_dim": _CHANNELS}
+        encoder = _encoder(model.pretrained_cfg["architecture"], args, cfg)
         encoder.backbone.load_state_dict(model.backbone.state_dict())
         encoder.denoiser = copy.deepcopy(model.denoiser)
         own = replace(scanner, model=encoder)
@@ -60,28 +66,23 @@ class RewardModel(nn.Module):
 
     def approval(self, z: Tensor) -> Tensor:
         """(batch, GRID, GRID), from 0 to 1: the reward for a highlight at each place, from the encoder's map."""
-        return _approval(_clues(z), self.judge)
+        return _approval(_clues(z), self.judge[None])[:, 0]
 
     def forward(self, x: Tensor, maps: Tensor) -> Tensor:
         """(batch, n) rewards in [0, 1], for normalised photos `x` and their similarity maps (batch, n, h, w)."""
         return reward(self.approval(self.encoder.forward_features(x.to(self.judge.device))).to(maps.device), maps)
 
-    def fit(self, z: Tensor, photo: Tensor, maps: Tensor, ratings: Tensor) -> float | None:
+    def fit(self, z: Tensor, photo: Tensor, maps: Tensor, ratings: Tensor) -> Tensor:
         """Learn from rated `maps` (n, h, w) on the photos with features `z[photo]`.
 
-        Returns the share of unequal pairs that are ordered rightly when their photos are held out, in percent.
+        Returns (n,): each map's reward from a judge that never saw its photo.
         """
-        clues, weights = _clues(z), highlight(maps)
-        right = pairs = 0
-        for fold in range(_FOLDS):
-            out = photo % _FOLDS == fold
-            if len(ratings[~out].unique()) > 1:
-                judge = _fit_judge(clues, photo[~out], weights[~out], ratings[~out])
-                rewards = (_approval(clues, judge)[photo[out]] * weights[out]).sum((1, 2))
-                better = ratings[out][:, None] > ratings[out]
-                right, pairs = right + int((better & (rewards[:, None] > rewards)).sum()), pairs + int(better.sum())
-        self.judge = _fit_judge(clues, photo, weights, ratings)
-        return 100 * right / pairs if pairs else None
+        clues, weights, fold = _clues(z), highlight(maps), photo % _FOLDS
+        # One judge for each fold, and a last one that learns from every rating.
+        seen = torch.stack([fold != left_out for left_out in range(_FOLDS + 1)])
+        judges = _fit_judges(clues, photo, weights, ratings, seen)
+        self.judge = judges[-1]
+        return (_approval(clues, judges)[photo, fold] * weights).sum((1, 2))
 
     def to_bytes(self) -> bytes:
         """As a safetensors file."""
@@ -90,6 +91,7 @@ class RewardModel(nn.Module):
             "format_version": FORMAT_VERSION,
             "architecture": cfg["architecture"],
             "args": encoder.backbone_args | encoder.model_args() | {"in_chans": encoder.in_chans},
+            "support": self.support,
             "cfg": {key: cfg[key] for key in ("mean", "std")},
         }
         return save(portable(self.state_dict()), {"pinet_reward": json.dumps(about)})
@@ -105,6 +107,7 @@ class RewardModel(nn.Module):
             raise PinetError(f"{path} was written by a newer pinet_timm. Upgrade to read it.")
         model = cls(_encoder(about["architecture"], about["args"], about["cfg"]))
         model.load_state_dict(load_file(path))
+        model.support = about.get("support", 1.0)
         return model
 
 
@@ -120,29 +123,35 @@ def _clues(z: Tensor) -> Tensor:
     return torch.cat([z, near, in_line, whole, outward, torch.ones_like(z[:, :1])], 1).permute(0, 2, 3, 1).contiguous()
 
 
-def _approval(clues: Tensor, judge: Tensor) -> Tensor:
-    return upsample(clues @ judge, GRID).sigmoid()
+def _approval(clues: Tensor, judges: Tensor) -> Tensor:
+    """(batch, judges, GRID, GRID)."""
+    return upsample((clues @ judges.T).permute(0, 3, 1, 2), GRID).sigmoid()
 
 
 def bradley_terry(rewards: Tensor, ratings: Tensor) -> Tensor:
     """The mean of -log P(the better rated wins), over all pairs of unequal ratings."""
     margins = (rewards[:, None] - rewards)[ratings[:, None] > ratings]
-    return F.softplus(-margins).mean()
+    return F.softplus(-margins).sum() / max(1, len(margins))
 
 
 @torch.enable_grad()
-def _fit_judge(clues: Tensor, photo: Tensor, weights: Tensor, ratings: Tensor) -> Tensor:
-    judge = torch.zeros(clues.shape[-1], device=clues.device, requires_grad=True)
+def _fit_judges(clues: Tensor, photo: Tensor, weights: Tensor, ratings: Tensor, seen: Tensor) -> Tensor:
+    """(judges, clues), each from the ratings in its row of `seen` (judges, n). They share each pass over `clues`."""
+    judges = torch.zeros(len(seen), clues.shape[-1], device=clues.device, requires_grad=True)
     targets = torch.tensor([REWARD_OF_RATING[rating] for rating in ratings.tolist()], device=clues.device)
-    optimizer = torch.optim.LBFGS([judge], max_iter=40, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS([judges], max_iter=40, line_search_fn="strong_wolfe")
+    counts = seen.sum(1).clamp(min=1)
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        rewards = (_approval(clues, judge)[photo] * weights).sum((1, 2))
-        total = bradley_terry(_SHARPNESS * rewards, ratings) + _SCALE_WEIGHT * F.mse_loss(rewards, targets)
-        total = total + _RIDGE * judge[:-1].square().sum() / len(ratings)
+        approval = _approval(clues, judges)
+        rewards = (approval[photo] * weights[:, None]).sum((2, 3)).T
+        ranking = torch.stack([bradley_terry(_SHARPNESS * row[own], ratings[own]) for row, own in zip(rewards, seen)])
+        # Ratings say nothing of what no highlight touched, such as the sky. It must not pass for approved.
+        errors = ((rewards - targets).square() * seen).sum(1) + _DOUBT * approval.mean((0, 2, 3))
+        total = (ranking + (_SCALE_WEIGHT * errors + _RIDGE * judges[:, :-1].square().sum(1)) / counts).sum()
         total.backward()
         return total
 
     optimizer.step(loss)
-    return judge.detach()
+    return judges.detach()

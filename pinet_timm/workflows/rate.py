@@ -7,10 +7,10 @@ from typing import Any
 from pinet_timm.data.layouts import load_data
 from pinet_timm.data.selection import photos_to_learn_from
 from pinet_timm.errors import PinetError
-from pinet_timm.pages.rating import RatingQueue, serve
+from pinet_timm.pages.rating import serve
 from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.refinement.queue import RatingQueue
 from pinet_timm.refinement.ratings import RatingsFile
-from pinet_timm.refinement.selection import informative_pairs
 from pinet_timm.runs.store import ModelLike, load_model, split_record
 
 
@@ -31,5 +31,5 @@ def rate(
     photos, _ = photos_to_learn_from(load_data(data), split_record(model))
     file = RatingsFile(Path(ratings), model, photos)
     file.read()  # refuses another model's ratings before the slow part
-    scanner = Scanner.for_data(model, photos, "auto")
-    serve(RatingQueue(file, informative_pairs(scanner, photos, seed), rater.strip(), count, scanner), port, announce)
+    scanner = Scanner.for_data(model, photos, "auto").with_cache()
+    serve(RatingQueue(file, scanner, rater.strip(), count, seed), port, announce)
