@@ -15,6 +15,7 @@ from pinet_timm.progress import progress
 from pinet_timm.prototypes.highlights import GRID, reward
 from pinet_timm.prototypes.scan import Scanner, as_patches
 from pinet_timm.refinement.selection import class_sample
+from pinet_timm.refinement.verdicts import Verdicts
 
 # Rewards are on the rubric's scale: what is short of a 5 is reweighed, and what is then short of it is reselected.
 REWEIGH_BELOW = 0.9
@@ -61,7 +62,7 @@ class ClassView:
 
 @torch.no_grad()
 def repair(
-    scanner: Scanner, photos: Sequence[Photo], approval: Tensor, seed: int
+    scanner: Scanner, photos: Sequence[Photo], approval: Tensor, verdicts: Verdicts, seed: int
 ) -> tuple[dict[str, Tensor], dict[int, str]]:
     """The bank of prototypes after each of the two steps, and what was done to which prototype."""
     head, index_of = scanner.model.head, {photo: index for index, photo in enumerate(photos)}
@@ -71,8 +72,9 @@ def repair(
         if len(own := head.sourced_from(label)):
             z = torch.cat([z for _, z in scanner.features(groups[label])])
             view = ClassView(head, z, approval[[index_of[photo] for photo in groups[label]]].to(z))
-            reweighed, moved = reweigh(view, bank[own])
-            reselected, replaced = reselect(view, reweighed, runtime.seeded(seed, "reselect", label))
+            reweighed, moved = reweigh(view, bank[own], verdicts.rewards(own, view.rewards(bank[own]).mean(0)))
+            poor = verdicts.rewards(own, view.rewards(reweighed).mean(0)) < RESELECT_BELOW
+            reselected, replaced = reselect(view, reweighed, poor, runtime.seeded(seed, "reselect", label))
             found.append([result.cpu() for result in (own, reweighed, moved, reselected, replaced)])
     indices, *results = map(torch.cat, zip(*runtime.from_all(found)))
     reweighed, moved, reselected, replaced = (result[indices.argsort()] for result in results)
@@ -88,10 +90,10 @@ def reweighing_objective(view: ClassView, bank: Tensor) -> Tensor:
     return (view.rewards(bank) / (_DISTANCE_WEIGHT * nearest + 1)).sum(0)
 
 
-def reweigh(view: ClassView, bank: Tensor) -> tuple[Tensor, Tensor]:
+def reweigh(view: ClassView, bank: Tensor, verdicts: Tensor) -> tuple[Tensor, Tensor]:
     """Move each weak prototype up Eq. 1, all at once. Returns the new bank, and which ones gained by it."""
     before = view.rewards(bank).mean(0)
-    weak = (before < REWEIGH_BELOW).nonzero()[:, 0]
+    weak = (verdicts < REWEIGH_BELOW).nonzero()[:, 0].to(bank.device)
     moved, bank = torch.zeros_like(before, dtype=torch.bool), bank.clone()
     if len(weak):
         with torch.enable_grad():
@@ -109,11 +111,11 @@ def reweigh(view: ClassView, bank: Tensor) -> tuple[Tensor, Tensor]:
     return bank, moved
 
 
-def reselect(view: ClassView, bank: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+def reselect(view: ClassView, bank: Tensor, is_poor: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Replace each poor prototype with the worthiest candidate that is not yet taken; if none is better, keep it."""
     current = view.rewards(bank).mean(0)
     replaced, bank = torch.zeros_like(current, dtype=torch.bool), bank.clone()
-    poor = [index for index in current.argsort().tolist() if current[index] < RESELECT_BELOW]
+    poor = [index for index in current.argsort().tolist() if is_poor[index]]
     branches = view.head.branches(bank).tolist()
     for branch in sorted({branches[index] for index in poor}):
         candidates = _candidates(view, bank[branches.index(branch)], generator)

@@ -1,6 +1,7 @@
 """The training photos that prototypes came from, kept in the model's `patches/` folder."""
 
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Callable
@@ -80,6 +81,15 @@ class Patches:
     def subset(self, kept: Tensor) -> "Patches":
         """The patches of the prototypes at the indices `kept`."""
         return replace(self, sources=[self.sources[index] for index in kept.tolist()])
+
+    def joined(self, other: "Patches") -> "Patches":
+        """These patches and then those of `other`, whose pictures get new file names."""
+        taken = {PurePosixPath(source.file).name for source in self.sources}
+        free = (name for number in itertools.count() if (name := f"{number:05}.png") not in taken)
+        renamed = dict(zip(dict.fromkeys(source.file for source in other.sources), free))
+        former = {new: old for old, new in renamed.items()}
+        sources = self.sources + [replace(source, file=renamed[source.file]) for source in other.sources]
+        return Patches(sources, lambda file: other.open(former[file]) if file in former else self.open(file))
 
     def anonymous(self) -> "Patches":
         """The same patches without the names of their photos."""

@@ -1,7 +1,6 @@
-"""R3 from end to end: fit the reward model, reweigh, reselect, retrain and project."""
+"""R3 from end to end: fit and check the reward model, reweigh, reselect, retrain and project."""
 
 import copy
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,25 +9,26 @@ import torch
 
 from pinet_timm import runtime
 from pinet_timm.data.layouts import load_data
+from pinet_timm.data.photos import Photo
 from pinet_timm.data.selection import photos_to_learn_from, photos_to_report_on
 from pinet_timm.errors import PinetError
-from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_of
-from pinet_timm.models.network import PrototypeNet
-from pinet_timm.pages.refinement import StageReport
-from pinet_timm.prototypes.anchors import peak_places
+from pinet_timm.pages.refinement import refinement_page
 from pinet_timm.prototypes.familiarity import calibrate
+from pinet_timm.prototypes.forbidden import Sightings
 from pinet_timm.prototypes.projection import project, source_patches
 from pinet_timm.prototypes.scan import Scanner
-from pinet_timm.refinement.judging import Judge
-from pinet_timm.refinement.ratings import read_ratings
+from pinet_timm.prototypes.usual import measure_usual
+from pinet_timm.refinement import retraining
+from pinet_timm.refinement.judging import Judge, can_teach
+from pinet_timm.refinement.keeping_out import keep_out
+from pinet_timm.refinement.outcome import Changes, Stages
+from pinet_timm.refinement.ratings import SIMULATED, Rating, read_ratings
 from pinet_timm.refinement.repair import repair
+from pinet_timm.refinement.verdicts import Verdicts, as_rated
 from pinet_timm.runs import store
 from pinet_timm.runs.folder import REPORT, REPORT_DATA, REWARD, writing_run
+from pinet_timm.runs.patches import Patches
 from pinet_timm.runs.saving import write_model
-from pinet_timm.training.loop import Loop
-from pinet_timm.training.processes import accelerator_for
-
-_EPOCHS, _FEWEST_STEPS = 4, 140
 
 
 def refine(
@@ -42,14 +42,18 @@ def refine(
     epochs: int | None = None,
     seed: int = 0,
     precision: str = "auto",
+    force: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Save a repaired copy of `model` to `output`, with its reward model and a report. Returns the report's figures.
+
+    It stops if held-out ratings are predicted no better than by chance. Read the report's "warnings" first.
 
     Args:
         ratings: one or more files from `rate`; or else give `reward`, the reward model of an earlier refinement.
         retrain: False stops after reselection and projection (R2).
         epochs: of retraining; by default 4, or on little data as many as make 140 steps.
+        force: go on, with a warning, where the ratings fail that check.
     """
     if (ratings is None) == (reward is None):
         raise PinetError("Give either ratings or a reward model.")
@@ -57,61 +61,64 @@ def refine(
     with writing_run(output, overwrite, store.folder_of(original)) as run:
         split = store.split_record(original)
         train, held_out = photos_to_learn_from(data, split)
-        if epochs is None:
-            epochs = max(_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(len(train) / Recipe.batch_size)))
-        recipe = retraining_recipe(original, epochs)
+        recipe = retraining.retraining_recipe(original, len(train), epochs)
         model = runtime.place(copy.deepcopy(original))
-        scanner = Scanner.for_data(model, train, runtime.resolve_precision(precision, model.device))
-        accelerator = accelerator_for(scanner.precision) if retrain else None
+        # Until retraining, the backbone stays as it is, and so runs only once on each photo.
+        scanner = Scanner.for_data(model, train, runtime.resolve_precision(precision, model.device)).with_cache()
         if not all(scanner.by_class(train)):
             raise PinetError(
                 f"Refinement needs training photos of every class of the model, and {data.name} lacks some."
             )
 
-        # Until retraining, the backbone stays as it is, and so runs only once on each photo.
-        frozen = scanner.with_cache()
-        if ratings is not None:
-            paths = [Path(path) for path in ([ratings] if isinstance(ratings, str | Path) else ratings)]
-            judge = Judge.fit(frozen, train, read_ratings(paths, model, train), seed)
+        if ratings is None:
+            rated, judge, about = list[Rating](), Judge.load(str(reward), scanner), {}
         else:
-            judge = Judge.load(str(reward), scanner)
-        approval = judge.approval(train)
-        banks, actions = repair(frozen, train, approval, seed)
+            paths = [Path(path) for path in ([ratings] if isinstance(ratings, str | Path) else ratings)]
+            rated = read_ratings(paths, model, train)
+            judge, about = _checked_judge(scanner, train, rated, seed, force)
+        verdicts, sightings = Verdicts.of(scanner, rated, judge.model.support), Sightings.of(scanner, train)
+        approval = as_rated(scanner, train, judge.approval(train), rated) * (sightings.approval() if sightings else 1)
 
         tests = photos_to_report_on(data, split, scanner.loader)
         shown, kind = (tests, "test") if tests else (held_out, "held-out") if held_out else (train, "training")
-        stages = StageReport(shown, judge.approval(shown))
-        stages.measure("Before", frozen.exact())
+        stages = Stages(shown, Judge(judge.model, judge.scanner.exact()).approval(shown), held_out)
+        stages.measure("Before", scanner)
+        changes = Changes(scanner, train, Patches.of(original))
+
+        banks, actions = repair(scanner, train, approval, verdicts, seed)
         for stage, bank in banks.items():
             with torch.no_grad():
-                model.head.prototypes.weight.copy_(bank)
                 model.head.restart(list(actions), bank[list(actions)])
-            stages.measure(stage, frozen.exact())
-
+            measure_usual(scanner, train)
+            stages.measure(stage, scanner)
         if retrain:
-            loop = Loop(scanner, train, recipe, seed, accelerator, approval=approval)
-            loop.state.anchors = peak_places(frozen, train)
-            origins = loop.run().origins
+            origins, scanner = retraining.retrain(scanner, train, approval, verdicts, recipe, seed)
         else:
-            origins = project(frozen, train)
-        assert origins is not None
-        stages.measure("Retrained" if retrain else "Projected", (scanner if retrain else frozen).exact())
+            origins = project(scanner, train)
+        keep_out(scanner, sightings, origins, seed)
+        stages.measure("Retrained" if retrain else "Projected", scanner)
 
-        about = judge.about
-        counts = {action: list(actions.values()).count(action) for action in ("reweighed", "reselected")}
-        report = {"reward": about, "counts": counts, "photos": f"{len(shown)} {kind} photos", "stages": stages.figures}
+        patches = source_patches(scanner, train, origins)
+        report = {"reward": about, "photos": f"{len(shown)} {kind} photos", "stages": stages.figures}
+        report |= changes.settle(scanner, patches, actions) | {"held_out_photos": len(held_out)}
+        report["warnings"] = stages.warnings() + ([] if about.get("passed", True) else [about["verdict"]])
         how = f"{about['ratings']} ratings, {about['simulated']} of them simulated" if about else "a saved reward model"
         model.record = model.record.with_event(f"refined with {'R3' if retrain else 'R2'} from {how}")
         calibrate(scanner, held_out)
         split = split and split.also_seen(train + held_out, scanner.loader)
-        page = stages.page(scanner, report, actions).encode()
-        extras = {REWARD: judge.model.to_bytes(), REPORT: page, REPORT_DATA: report}
-        write_model(model, run, source_patches(scanner, train, origins), split, extras)
+        page = refinement_page(scanner, stages, report).encode()
+        write_model(model, run, patches, split, {REWARD: judge.model.to_bytes(), REPORT: page, REPORT_DATA: report})
     return report
 
 
-def retraining_recipe(model: PrototypeNet, epochs: int) -> Recipe:
-    """The default recipe, whose anchors keep repaired prototypes from drifting back, fitted to the model's head."""
-    own = recipe_of(model)
-    kept = {name: getattr(own, name) for name in ("head", "neck", "flip", "rotation", "update_statistics")}
-    return get_recipe("default", epochs=epochs, **kept | own.method().retraining_settings())
+def _checked_judge(
+    scanner: Scanner, photos: Sequence[Photo], ratings: Sequence[Rating], seed: int, force: bool
+) -> tuple[Judge, dict[str, Any]]:
+    """A reward model that has learnt from `ratings`, and the figures of its check."""
+    judge = Judge.beside(scanner, photos, seed)
+    check = judge.learn(scanner, ratings)
+    if not (check.passed or (force and can_teach(ratings))):
+        raise PinetError(f"{check.verdict()} Nothing was changed.")
+    about = {"ratings": len(ratings), "simulated": sum(rating.rater == SIMULATED for rating in ratings)}
+    about |= {"pair_accuracy": check.pair_accuracy, "support": check.support, "passed": check.passed}
+    return judge, about | {"verdict": check.verdict()}

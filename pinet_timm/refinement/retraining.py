@@ -1,0 +1,77 @@
+"""R3's last step, in which the model learns to classify with its repaired prototypes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from pinet_timm.data.photos import Photo
+from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_of
+from pinet_timm.models.heads.usual import UsualHead
+from pinet_timm.models.network import PrototypeNet
+from pinet_timm.prototypes.anchors import peak_places
+from pinet_timm.prototypes.highlights import reward
+from pinet_timm.prototypes.projection import project
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.refinement import tuning
+from pinet_timm.refinement.verdicts import Verdicts
+from pinet_timm.training.loop import Loop
+from pinet_timm.training.processes import accelerator_for
+
+_EPOCHS, _FEWEST_STEPS = 4, 140
+_REWARD_WEIGHT, _HOLD = 4.0, 1.0
+
+
+def retrain(
+    frozen: Scanner, photos: Sequence[Photo], approval: Tensor, verdicts: Verdicts, recipe: Recipe, seed: int
+) -> tuple[Tensor, Scanner]:
+    """Retrain and project the model of `frozen`. Returns the origins, and a scanner whose cache is still true.
+
+    The default model's features each come from their own box, so its prototypes alone need to move. The features of
+    other models carry the whole photo, and their backbone has to unlearn what raters refused.
+    """
+    model = frozen.model
+    if isinstance(model.head, UsualHead):
+        _tune(frozen, photos, approval, verdicts, recipe.epochs, seed)
+        return project(frozen, photos), frozen
+    judged = verdicts.open_to_repair[model.head.slots[:, 0].cpu()][frozen.labels(photos)]
+    approval = approval.where(judged[:, None, None], 1)
+    scanner = Scanner(model, frozen.loader, frozen.precision)
+    loop = Loop(scanner, photos, recipe, seed, accelerator_for(scanner.precision), approval=approval)
+    loop.state.anchors = peak_places(frozen, photos)
+    origins = loop.run().origins
+    assert origins is not None
+    return origins, scanner.with_cache()
+
+
+def retraining_recipe(model: PrototypeNet, photos: int, epochs: int | None) -> Recipe:
+    """The default recipe, fitted to the model's head. Unless `epochs` is given, few `photos` get more of them."""
+    own = recipe_of(model)
+    kept: dict[str, Any] = {
+        name: getattr(own, name) for name in ("head", "neck", "flip", "rotation", "update_statistics")
+    }
+    kept |= {"batch_size": tuning.BATCH} | own.method().retraining_settings()
+    if epochs is None:
+        epochs = max(_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(photos / kept["batch_size"])))
+    return get_recipe("default", epochs=epochs, **kept)
+
+
+def _tune(
+    scanner: Scanner, photos: Sequence[Photo], approval: Tensor, verdicts: Verdicts, epochs: int, seed: int
+) -> None:
+    """Draw the highlights towards approval, as hard as the ratings support, while holding each prototype's look."""
+    head, device = scanner.model.head, scanner.model.device
+    sample, row_of = tuning.sample_to_hold(scanner, photos), {photo: row for row, photo in enumerate(photos)}
+    features, approval = tuning.Features.of(scanner, sample), approval[[row_of[photo] for photo in sample]]
+    start = head.bank().detach().clone()
+
+    def penalty(rows: Tensor, z: Tensor, bank: Tensor) -> Tensor:
+        slots = head.slots[features.labels[rows].to(device)]
+        rewards = reward(approval[rows].to(device), head.similarity(z, bank[slots]))
+        shortfall = ((1 - rewards) * (slots >= 0)).sum() / (slots >= 0).sum()
+        return verdicts.support * _REWARD_WEIGHT * shortfall + _HOLD * (1 - (bank * start).sum(1)).mean()
+
+    free = verdicts.open_to_repair.nonzero()[:, 0].tolist()
+    steps = epochs * math.ceil(len(sample) / tuning.BATCH)
+    tuning.tune_prototypes(scanner.model, features, free, steps, seed, penalty)

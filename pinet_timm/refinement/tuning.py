@@ -1,0 +1,108 @@
+"""Fits a head to features that were computed once. The backbone stays as it is, so this takes seconds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pinet_timm import runtime
+from pinet_timm.data.photos import Photo
+from pinet_timm.models.heads.dot_product import peak_products
+from pinet_timm.models.heads.usual import UsualHead
+from pinet_timm.models.network import PrototypeNet
+from pinet_timm.prototypes.scan import Scanner
+
+_MOST_VALUES = 2**28  # of z that are held, at two bytes each
+_FEWEST_PHOTOS = 4  # of each class
+BATCH = 32
+_SMOOTHING = 0.1
+_RATE = 0.1  # as a share of how much the features vary
+_HOLD_WEIGHTS = 0.01
+_BANKS = ("prototypes", "uncertain")
+
+# A further loss, from the rows of a batch, their z and the whole bank of prototypes.
+Penalty = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+@dataclass
+class Features:
+    """z (photos, channels, h, w), in half precision on the CPU, and the labels (photos,)."""
+
+    z: Tensor
+    labels: Tensor
+
+    @classmethod
+    def of(cls, scanner: Scanner, photos: Sequence[Photo]) -> "Features":
+        z = torch.cat([z.cpu().half() for _, z in scanner.features(photos, "Scanning photos")])
+        return cls(z, scanner.labels(photos))
+
+    def add(self, z: Tensor, labels: Tensor) -> None:
+        self.z, self.labels = torch.cat([self.z, z.cpu().half()]), torch.cat([self.labels, labels])
+
+    @torch.no_grad()
+    def scores(self, model: PrototypeNet) -> Tensor:
+        """(photos, prototypes)."""
+        return torch.cat([model.scores(z.to(model.device).float()) for z in self.z.split(BATCH)])
+
+
+def sample_to_hold(scanner: Scanner, photos: Sequence[Photo]) -> list[Photo]:
+    """As many of `photos` as there is room to hold the features of."""
+    _, z = next(scanner.features(photos[:1]))
+    return scanner.sample(photos, max(_FEWEST_PHOTOS * scanner.model.num_classes, _MOST_VALUES // z.numel()))
+
+
+def _cross_entropy(model: PrototypeNet, logits: Tensor, labels: Tensor, all_labels: Tensor) -> Tensor:
+    """As in training: before calibration, smoothed, and with rare classes predicted as readily as common ones."""
+    prior = all_labels.bincount(minlength=model.num_classes).clamp(min=1).log().to(logits)
+    return F.cross_entropy(logits / model.record.logit_scale + prior, labels, label_smoothing=_SMOOTHING)
+
+
+@torch.enable_grad()
+def refit_weights(model: PrototypeNet, features: Features) -> None:
+    """Fit the weights of any head, holding them near their present values. Its prototypes stay as they are."""
+    head, scores, labels = model.head, features.scores(model), features.labels.to(model.device)
+    first = {name: value.detach() for name, value in head.named_parameters() if name.split(".")[0] not in _BANKS}
+    weights = {name: value.clone().requires_grad_() for name, value in first.items()}
+    optimizer = torch.optim.LBFGS(weights.values(), max_iter=60, history_size=10, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = torch.func.functional_call(head, weights, scores)
+        change = sum((weights[name] - first[name]).square().sum() for name in first) / model.num_classes
+        total = _cross_entropy(model, logits, labels, features.labels) + _HOLD_WEIGHTS * change
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    head.load_state_dict(head.state_dict() | weights)
+
+
+@torch.enable_grad()
+def tune_prototypes(
+    model: PrototypeNet, features: Features, free: Sequence[int], steps: int, seed: int, penalty: Penalty | None = None
+) -> None:
+    """Move the prototypes at the indices `free` so that the photos are classified well, and `penalty` is low."""
+    head, device, generator = model.head, model.device, runtime.seeded(seed, "tuning")
+    start, indices = head.bank().detach().clone(), torch.tensor(free, dtype=torch.long, device=model.device)
+    moving, weights = start[indices].requires_grad_(), head.class_weights().detach()
+    rate = _RATE * float(features.z[:BATCH].float().std((0, 2, 3)).mean())
+    optimizer = torch.optim.Adam([moving], rate)
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = rate * (1 - step / steps)
+        rows = torch.randperm(len(features.z), generator=generator)[:BATCH]
+        z, labels = features.z[rows].to(device).float(), features.labels[rows].to(device)
+        bank = start.index_copy(0, indices, head.as_prototypes(moving))
+        if isinstance(head, UsualHead):  # whose usual levels follow the prototypes
+            peaks, others = peak_products(z, bank)[0], labels[:, None] != head.classes
+            scores = peaks - (peaks * others).sum(0) / others.sum(0).clamp(min=1)
+        else:
+            scores = head.scores(head.similarity(z, bank))
+        loss = _cross_entropy(model, scores @ weights.T, labels, features.labels)
+        optimizer.zero_grad()
+        (loss + (penalty(rows, z, bank) if penalty else 0)).backward()
+        optimizer.step()
+    with torch.no_grad():
+        head.restart(indices, head.as_prototypes(moving))
+    runtime.share_weights(head)
