@@ -15,7 +15,8 @@ from pinet_timm.pages.album import Album
 from pinet_timm.pages.pictures import as_seen, spot
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.survey import Survey
-from pinet_timm.runs.patches import Patches
+from pinet_timm.refinement import edits
+from pinet_timm.runs.patches import Patches, fingerprint
 
 _NEAREST = 3
 
@@ -34,6 +35,7 @@ def atlas_page(
     prototypes: list[dict[str, Any]] = [
         {
             "index": index,
+            "name": model.prototype_names[index],
             "weights": [],
             "twin": twins.get(index),
             "stray": index in strays,
@@ -58,6 +60,11 @@ def atlas_page(
             "surveyed": len(photos),
             "trained_on": len(record.among(photos, record.train)) if record else None,
             "training_set": len(set(record.train)) if record else None,
+        },
+        "edits": {
+            "key": fingerprint(model),
+            "format_version": edits.FORMAT_VERSION,
+            "longest_name": edits.LONGEST_NAME,
         },
         "classes": classes,
         "prototypes": prototypes,

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pinet_timm import runtime
@@ -14,6 +13,7 @@ from pinet_timm.errors import PinetError
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.prototypes.bending import bend_neck
 from pinet_timm.prototypes.forbidden import Sightings
+from pinet_timm.prototypes.projection import patches_at
 from pinet_timm.prototypes.scan import Scanner, as_patches
 from pinet_timm.runs.patches import Patches
 
@@ -43,10 +43,10 @@ def rearrange(model: PrototypeNet, drop: Collection[int], additions: Sequence[in
 
 
 @torch.no_grad()
-def telling_patches(
+def replace_with_patches(
     scanner: Scanner, photos: Sequence[Photo], prototypes: Sequence[int], sightings: Sightings | None, seed: int
 ) -> Tensor:
-    """(len(prototypes), 3): origins in `photos` of different patches that tell the class of `prototypes` from others.
+    """Make `prototypes`, which are of one class, different patches that tell it from others. Returns their origins.
 
     A patch that peaks on a forbidden look comes last. `sightings` are those in `photos`.
     """
@@ -65,12 +65,21 @@ def telling_patches(
         rest = head.similarity(others_z, bank).amax((2, 3)).cpu()
         # A median, because each patch matches its own photo perfectly.
         merit = torch.sigmoid((own.median(0).values - rest.mean(0)) / rest.std(0, correction=0).clamp(min=1e-6))
-        merit -= 0.5 * F.one_hot(places[chosen, 0], len(z)).sum(0)[places[:, 0]] / len(prototypes) if chosen else 0
+        merit -= 0.1 * torch.isin(places[:, 0], places[chosen, 0])  # other photos first
         if sightings:
             merit -= 2 * sightings.places[rows].flatten(1).gather(1, cells).float().mean(0)
         merit[chosen] = -torch.inf
         chosen.append(int(merit.argmax()))
-    return torch.cat([rows[places[chosen, :1]], places[chosen, 1:]], 1)
+    origins = torch.cat([rows[places[chosen, :1]], places[chosen, 1:]], 1)
+    put_on_patches(scanner, photos, prototypes, origins)
+    return origins
+
+
+@torch.no_grad()
+def put_on_patches(scanner: Scanner, photos: Sequence[Photo], prototypes: Sequence[int], origins: Tensor) -> None:
+    """Make `prototypes` the patches at `origins` (n, 3), each an index in `photos` and a row and column in z."""
+    head, found = scanner.model.head, patches_at(scanner.exact(), photos, origins)
+    head.restart(list(prototypes), head.as_prototypes(found, head.bank()[list(prototypes)]))
 
 
 @torch.no_grad()

@@ -36,7 +36,7 @@ def forbid(scanner: Scanner, photos: Sequence[Photo], prototypes: Sequence[int])
 
 def _level(peaks: Tensor, present: Tensor, quantile: float) -> float:
     """Halfway between the `peaks` (photos,) where a look is `present` and those elsewhere."""
-    elsewhere = peaks.min() if present.all() else peaks[~present].median()
+    elsewhere = peaks.min() if present.all() else peaks[~present].quantile(quantile)
     return float(peaks[present].quantile(quantile) + elsewhere) / 2
 
 

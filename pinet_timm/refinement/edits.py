@@ -79,18 +79,18 @@ def locate_pin(pin: str, scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
         raise PinetError(f"The model has no class {pin.partition('=')[0]!r}. It has {listing(model.label_names, 5)}.")
     typed, label = parts[1][len(name) + 1 :], model.label_names.index(name)
     own = [index for index, one in enumerate(label_indices(photos, model.label_names)) if one == label]
-    found = NameFinder([photos[index].name for index in own]).candidates(typed)
+    found = [index for index in NameFinder([photo.name for photo in photos]).candidates(typed) if index in own]
     if len(found) != 1:
         example = f", such as {photos[own[0]].name!r}" if own else ""
         raise PinetError(f"{typed!r} is not one training photo of {name!r}{example}. Held-out photos cannot be pinned.")
-    photo, x, y = photos[own[found[0]]], float(parts[2]), float(parts[3])
+    photo, x, y = photos[found[0]], float(parts[2]), float(parts[3])
     x0, y0, x1, y1 = scanner.loader.region(photo)
     if not (x0 <= x < x1 and y0 <= y < y1):
         raise PinetError(
             f"The model sees {photo.name} from {x0},{y0} to {x1 - 1},{y1 - 1}, and {x:g},{y:g} is outside."
         )
     rows, columns = next(scanner.features([photo]))[1].shape[2:]
-    return tensor([own[found[0]], math.floor((y - y0) / (y1 - y0) * rows), math.floor((x - x0) / (x1 - x0) * columns)])
+    return tensor([found[0], math.floor((y - y0) / (y1 - y0) * rows), math.floor((x - x0) / (x1 - x0) * columns)])
 
 
 def describe(edits: Edits, pinned_classes: Sequence[str]) -> list[str]:

@@ -5,9 +5,8 @@ import logging
 import torch
 from torch import Tensor
 
-from pinet_timm.prototypes.editing import telling_patches
+from pinet_timm.prototypes.editing import replace_with_patches
 from pinet_timm.prototypes.forbidden import Sightings
-from pinet_timm.prototypes.projection import patches_at
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.usual import measure_usual
 from pinet_timm.refinement.tuning import Features, refit_weights, sample_to_hold
@@ -33,9 +32,7 @@ def keep_out(scanner: Scanner, sightings: Sightings | None, origins: Tensor | No
     classes = model.prototype_classes.tolist()
     for label in sorted({classes[index] for index in offenders}):
         own = [index for index in offenders if classes[index] == label]
-        places = telling_patches(scanner, photos, own, sightings, seed)
-        found = patches_at(scanner.exact(), photos, places)
-        model.head.restart(own, model.head.as_prototypes(found, model.head.bank()[own]))
+        places = replace_with_patches(scanner, photos, own, sightings, seed)
         if origins is not None:
             origins[own] = places
     if offenders:

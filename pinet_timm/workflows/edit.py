@@ -13,10 +13,10 @@ from pinet_timm.data.layouts import load_data
 from pinet_timm.data.photos import Photo
 from pinet_timm.data.selection import photos_to_learn_from
 from pinet_timm.errors import PinetError
-from pinet_timm.prototypes.editing import rearrange
+from pinet_timm.prototypes.editing import put_on_patches, rearrange
 from pinet_timm.prototypes.familiarity import calibrate
 from pinet_timm.prototypes.forbidden import Sightings, forbid
-from pinet_timm.prototypes.projection import patches_at, source_patches
+from pinet_timm.prototypes.projection import source_patches
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.usual import measure_usual
 from pinet_timm.refinement.edits import Edits, describe, locate_pin
@@ -103,8 +103,7 @@ def _change(scanner: Scanner, train: list[Photo], asked: Edits, pins: list[Tenso
     former = rearrange(model, asked.drop, scanner.labels([train[int(origin[0])] for origin in pins]).tolist())
     pinned = [former.index(count + place) for place in range(len(pins))]
     if pins:
-        found = patches_at(scanner.exact(), train, torch.stack(pins))
-        model.head.restart(pinned, model.head.as_prototypes(found, model.head.bank()[pinned]))
+        put_on_patches(scanner, train, pinned, torch.stack(pins))
         measure_usual(scanner, sample)
 
     features = Features.of(scanner, sample)

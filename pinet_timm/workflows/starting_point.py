@@ -53,13 +53,21 @@ class StartingPoint:
         own = self.trained.label_names if self.trained else []
         return sorted(classes) in (sorted(own), sorted(map(plain_number, own)))
 
+    def added_classes(self, classes: list[str]) -> list[str]:
+        """Those of `classes` that are new, if all of the model's own are among them too."""
+        own = self.trained.label_names if self.trained else []
+        if not own or not all(name in classes or plain_number(name) in classes for name in own):
+            return []
+        return [name for name in classes if name not in (*own, *map(plain_number, own))]
+
     def crop(self, given: str | None, data: Data) -> str:
         """What to crop to. Unasked, masks and detection boxes crop only a model's own classes, if it saw crops."""
         bare = [photo.name for photo in data.photos if not photo.annotated]
         if given == "box" and bare:
             raise PinetError(f"--crop box needs a box or a mask for every photo. These have none: {listing(bare, 3)}.")
         boxed = all(photo.box for photo in data.photos)
-        crop = given or (self.record.crop if boxed or (not bare and self.keeps_head(data.classes)) else "none")
+        own_classes = self.keeps_head(data.classes) or self.added_classes(data.classes)
+        crop = given or (self.record.crop if boxed or (not bare and own_classes) else "none")
         if crop == "box" and not boxed:
             logger.warning(
                 "Each photo is cropped to what is marked on it, or left whole if nothing is. New photos will need "
@@ -97,7 +105,7 @@ class StartingPoint:
         model = (
             self._adapt(classes, recipe, img_size) if self.trained else self._new(classes, recipe, img_size, pretrained)
         )
-        if not self.keeps_head(classes):
+        if not (self.keeps_head(classes) or self.added_classes(classes)):
             model.pretrained_cfg["label_names"] = classes
         try:
             with torch.no_grad():
@@ -122,7 +130,7 @@ class StartingPoint:
         assert model is not None
         base = model.pretrained_cfg.get("hf_hub_id", "").partition("@")[0] or model.record.base_model
         args = recipe.model_args()
-        if not self.keeps_head(classes):
+        if not (self.keeps_head(classes) or self.added_classes(classes)):
             model.prototypes_per_class = recipe.prototypes_per_class
             model.reset_classifier(len(classes))
             model.denoiser = Denoiser(model.in_chans, device=model.device) if args["denoiser"] else None

@@ -1,6 +1,7 @@
 // The atlas: a list of every prototype.
 import { addressOf } from "./address.js";
-import { flag, h } from "./dom.js";
+import { flag, h, named } from "./dom.js";
+import { fateOf, following, handOver, isMarked, nameOf } from "./edits.js";
 import { fixed, listing, plural, whole } from "./format.js";
 import { browsable, card } from "./list.js";
 import { DATA, page } from "./page.js";
@@ -70,12 +71,14 @@ function entry(prototype) {
     isStray(prototype) && "fires on other classes",
     unchecked(prototype) && "not checked",
   ];
-  const detail = [`Prototype ${index}`, h("br"), `weight ${fixed(weightOf(prototype))}`];
+  const title = following(h("span"), () => (nameOf(prototype) ? [`${index}: `, named(nameOf(prototype))] : `Prototype ${index}`));
+  const detail = [title, h("br"), `weight ${fixed(weightOf(prototype))}`];
+  const fate = following(h("span"), () => fateOf(prototype) !== "keep" && flag(`to ${fateOf(prototype)}`));
   return card(
     view && closeUp({ ...view, box: null, alt: "" }, true),
     listing(labelsOf(prototype)),
     detail,
-    flags.filter(Boolean).map(flag),
+    [flags.filter(Boolean).map(flag), fate],
   );
 }
 
@@ -84,7 +87,7 @@ page(
   DATA.model.name,
   browsable(prototypes, {
     what: "prototype",
-    above: overview(),
+    above: [overview(), handOver()],
     filters: [
       {
         key: "show",
@@ -94,6 +97,7 @@ page(
           { key: "flagged", title: "Flagged", test: isFlagged },
           { key: "duplicate", title: "Duplicates", test: isTwin },
           { key: "stray", title: "Firing on other classes", test: isStray },
+          { key: "marked", title: "Marked for editing", test: isMarked },
         ],
       },
       { key: "class", title: "Class", options: [{ title: "Any" }, ...classes.map(ofClass)] },
@@ -104,7 +108,7 @@ page(
     ],
     key: (prototype) => prototype.index,
     text: (prototype) =>
-      `prototype ${prototype.index} ${labelsOf(prototype).join(" ")} ${prototype.source?.name ?? ""}`,
+      `prototype ${prototype.index} ${prototype.name} ${labelsOf(prototype).join(" ")} ${prototype.source?.name ?? ""}`,
     entry,
     view: (prototype) => prototypeView(prototype, photosAre),
   }),

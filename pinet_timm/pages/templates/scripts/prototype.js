@@ -1,6 +1,7 @@
 // One prototype of the atlas: its source, its nearest photos, and how it stands up to noise.
 import { addressOf } from "./address.js";
 import { figure, h, named } from "./dom.js";
+import { editor } from "./edits.js";
 import { fixed } from "./format.js";
 import { heatSwitch, showMaps } from "./heat.js";
 import { DATA } from "./page.js";
@@ -85,11 +86,12 @@ export function prototypeView(prototype, photosAre) {
       h(
         "div.stack",
         {},
-        h("h2", {}, h("strong", {}, title)),
+        h("h2", {}, h("strong", {}, title), prototype.name && [", ", named(prototype.name)]),
         weights.map(([label, weight]) =>
           h("p", {}, "For ", h("b", {}, named(DATA.classes[label].label)), `, with a weight of ${fixed(weight)}.`),
         ),
         findings(prototype),
+        editor(prototype),
       ),
       source &&
         figure(
