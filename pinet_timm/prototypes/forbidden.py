@@ -65,7 +65,8 @@ class Sightings:
             maps = model.head.similarity(z, model.forbidden[:, :-1]).flatten(2).cpu()
             highest = maps.topk(max(1, round(_MOST_OF_A_PHOTO * maps.shape[2]))).values[..., -1:]
             shown = maps >= highest.maximum(model.forbidden[:, -1:].cpu())
-            margin = round(min(z.shape[2:]) * model.geometry.stays_within / model.geometry.frame / 2)
+            # A person forbids the thing in a box, and not only the one edge of it that a prototype matches.
+            margin = round(min(z.shape[2:]) * model.geometry.reach / model.geometry.frame / 2)
             places = F.max_pool2d(shown.any(1).view(-1, *z.shape[2:]).float(), 2 * margin + 1, 1, margin) > 0
             found.append((places, shown.any(2), maps.argmax(2)))
         return cls(photos, *map(torch.cat, zip(*found)))

@@ -39,5 +39,5 @@ def keep_out(scanner: Scanner, sightings: Sightings | None, origins: Tensor | No
         logger.warning("These prototypes had a forbidden look, and were replaced: %s.", " ".join(map(str, offenders)))
         model.prototype_names = [name * (index not in offenders) for index, name in enumerate(model.prototype_names)]
         measure_usual(scanner, photos)
-        refit_weights(model, Features.of(scanner, sample_to_hold(scanner, photos)))
+        refit_weights(model, Features.of(scanner, sample_to_hold(scanner, photos), sightings))
     model.note_measured(projected=projected)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 import torch.nn.functional as F
@@ -12,10 +13,12 @@ from pinet_timm.data.photos import Photo
 from pinet_timm.models.heads.dot_product import peak_products
 from pinet_timm.models.heads.usual import UsualHead
 from pinet_timm.models.network import PrototypeNet
+from pinet_timm.prototypes.forbidden import Sightings
 from pinet_timm.prototypes.scan import Scanner
 
 _MOST_VALUES = 2**28  # of z that are held, at two bytes each
 _FEWEST_PHOTOS = 4  # of each class
+_FEWEST_SWAPPED = 256
 BATCH = 32
 _SMOOTHING = 0.1
 _RATE = 0.1  # as a share of how much the features vary
@@ -34,12 +37,16 @@ class Features:
     labels: Tensor
 
     @classmethod
-    def of(cls, scanner: Scanner, photos: Sequence[Photo]) -> "Features":
-        z = torch.cat([z.cpu().half() for _, z in scanner.features(photos, "Scanning photos")])
-        return cls(z, scanner.labels(photos))
+    def of(cls, scanner: Scanner, photos: Sequence[Photo], sightings: Sightings | None = None) -> "Features":
+        """With `sightings`, made-up photos follow in which the forbidden looks have changed sides.
 
-    def add(self, z: Tensor, labels: Tensor) -> None:
-        self.z, self.labels = torch.cat([self.z, z.cpu().half()]), torch.cat([self.labels, labels])
+        Other prototypes learn to lean on a shortcut too, and only photos in which it misleads can show that.
+        """
+        batches = chain(
+            ((z, scanner.labels(group)) for group, z in scanner.features(photos, "Scanning photos")),
+            sightings.swapped(scanner, max(_FEWEST_SWAPPED, len(photos))) if sightings else (),
+        )
+        return cls(*map(torch.cat, zip(*((z.cpu().half(), labels) for z, labels in batches))))
 
     @torch.no_grad()
     def scores(self, model: PrototypeNet) -> Tensor:

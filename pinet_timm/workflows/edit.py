@@ -29,7 +29,7 @@ from pinet_timm.runs.saving import card_notes, write_model
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_SWAPPED, _STEPS = 256, 300
+_STEPS = 300
 
 
 @torch.no_grad()
@@ -106,16 +106,12 @@ def _change(scanner: Scanner, train: list[Photo], asked: Edits, pins: list[Tenso
         put_on_patches(scanner, train, pinned, torch.stack(pins))
         measure_usual(scanner, sample)
 
-    features = Features.of(scanner, sample)
-    if sightings := Sightings.of(scanner, sample):
-        # The other prototypes have learnt to lean on the look too, and only photos where it misleads can show that.
-        if swapped := list(sightings.swapped(scanner, max(_FEWEST_SWAPPED, len(sample)))):
-            features.add(*map(torch.cat, zip(*swapped)))
-            if not projected:  # learned vectors have no patch to stay true to
-                tune_prototypes(model, features, sorted(set(range(len(former))) - set(pinned)), _STEPS, 0)
-                measure_usual(scanner, sample)
-        if alike := sightings.offenders(scanner):
-            numbers = " ".join(map(str, alike))
-            logger.warning("These prototypes of the new model also lie on a forbidden look: %s.", numbers)
+    sightings = Sightings.of(scanner, sample)
+    features = Features.of(scanner, sample, sightings)
+    if asked.forbid and not projected:  # learned vectors have no patch to stay true to
+        tune_prototypes(model, features, sorted(set(range(len(former))) - set(pinned)), _STEPS, 0)
+        measure_usual(scanner, sample)
+    if sightings and (alike := sightings.offenders(scanner)):
+        logger.warning("These prototypes of the new model also lie on a forbidden look: %s.", " ".join(map(str, alike)))
     refit_weights(model, features)
     return former

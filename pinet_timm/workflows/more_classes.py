@@ -48,7 +48,7 @@ def add_classes(
         )
     new = list(range(first, len(model.prototype_names)))
     if fitted_neck or not projected:
-        tune_prototypes(model, Features.of(scanner, sample), new, _STEPS, seed)
+        tune_prototypes(model, Features.of(scanner, sample, sightings), new, _STEPS, seed)
         # Bending moves the old prototypes too, and only their own patches can put them right again.
         projected = projected and patches is not None
         origins = torch.cat([_nearest_origins(scanner, photos, label) for label in labels]) if projected else None
@@ -64,7 +64,7 @@ def add_classes(
     if sightings:
         sightings.renew(scanner)
     measure_usual(scanner, sample)
-    refit_weights(model, Features.of(scanner, sample))
+    refit_weights(model, Features.of(scanner, sample, sightings))
     model.note_measured(projected=projected)
     return patches
 
