@@ -1,11 +1,13 @@
 """The atlas and the refinement page in a real browser. `open_page` fails on any console error or network request."""
 
+import re
 import shutil
 
 import pytest
 from browsing import PHONE, assert_accessible, printed, renamed
 from helpers import AWKWARD_NAMES, pinet, write_photos
 from playwright.sync_api import expect
+from test_editing import sources_of
 
 import pinet_timm
 from pinet_timm.data.photos import Data
@@ -74,16 +76,41 @@ def test_the_atlas_can_leave_out_file_names(run, creatures, tmp_path):
     assert ".png" not in (tmp_path / "index.html").read_text()
 
 
+def test_the_atlas_hands_its_marks_to_pinet_edit(run, creatures, open_page, tmp_path):
+    page, name = open_page(pinet_timm.atlas(run, creatures, tmp_path / "atlas")), '<i>wing</i> "bar"'
+    page.locator(".cards a").first.click()
+    page.get_by_label("What to do").select_option("forbid")
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("h2")).to_have_text("Prototype 1")
+    page.get_by_label("Name", exact=True).fill(name)
+    page.keyboard.press("ArrowLeft")  # moves the caret, and not to another prototype
+    page.reload()
+    expect(page.get_by_label("Name", exact=True)).to_have_value(name)
+    page.keyboard.press("Escape")
+    expect(page.locator(".cards a").first).to_contain_text("to forbid")
+    with page.expect_download() as saved:
+        page.get_by_role("link", name="Save edits.json").click()
+    assert pinet("edit", run, creatures, "--edits", saved.value.path(), "--output", tmp_path / "new").code == 0
+    edited = pinet_timm.load_model(tmp_path / "new")
+    assert (edited.prototype_names[0], len(edited.forbidden)) == (name, 1)
+    assert len(edited.bank()) == len(pinet_timm.load_model(run).bank()) - 1
+    page = open_page(pinet_timm.atlas(edited, creatures, tmp_path / "again"))
+    expect(page.locator(".cards a").first).to_contain_text(f"0: {name}")
+
+
 def test_the_refinement_page(awkward, open_page, tmp_path):
     model, data = awkward
     pinet_timm.simulate_ratings(model, data, tmp_path / "ratings.csv", 60)
-    pinet_timm.refine(model, data, tmp_path / "out", tmp_path / "ratings.csv", retrain=False)
+    report = pinet_timm.refine(model, data, tmp_path / "out", tmp_path / "ratings.csv", retrain=False)
     page = open_page(tmp_path / "out/refinement.html", viewport=PHONE)
-    assert page.locator("th[scope=col]").all_inner_texts() == ["Before", "Reweighed", "Reselected", "Projected"]
-    for words in ("Accuracy", "Mean reward", "Activation precision", "60 of them simulated"):
+    assert page.locator("th[scope=col]").all_inner_texts()[::3] == ["Before", "Ending on real patches"]
+    pairs = zip(sources_of(model), sources_of(pinet_timm.load_model(tmp_path / "out")))
+    changed = f"{sum(old != new for old, new in pairs)} of {len(model.bank())} prototypes changed"
+    for words in (changed, "held-out photos, accuracy went from", "What to do next", "60 of them were simulated"):
         expect(page.locator("main")).to_contain_text(words)
-    labels = {text.split(" · ")[0] for text in page.locator("section .line .soft").all_inner_texts()}
-    assert labels <= set(AWKWARD_NAMES)
+    assert page.locator("main > .note").all_inner_texts() == report["warnings"]
+    assert not re.search("reward|reweigh|reselect|activation", page.locator("main").inner_text(), re.IGNORECASE)
+    assert set(page.locator("section .line .soft").all_inner_texts()) <= set(AWKWARD_NAMES)
     assert_accessible(page)
     page.locator(".zoom").first.click()
     expect(page.locator(".pane")).to_have_count(2)

@@ -1,10 +1,15 @@
+import csv
 import itertools
 import math
+import random
+import re
 import shutil
 
 import pytest
 import torch
-from helpers import contents, same_weights
+from helpers import contents, pinet, same_weights
+from test_editing import assert_prototypes_are_their_patches, sources_of
+from test_ratings import rows_of
 
 import pinet_timm
 from benchmarks.shortcut import accuracies
@@ -12,8 +17,11 @@ from pinet_timm.data.annotations import object_in_frame
 from pinet_timm.models.heads import PINetHead, ProtoPNetHead
 from pinet_timm.prototypes.highlights import GRID, reward
 from pinet_timm.prototypes.scan import Scanner, as_patches
+from pinet_timm.refinement.outcome import Stages
+from pinet_timm.refinement.ratings import Rating
 from pinet_timm.refinement.repair import ClassView, reselect, reweighing_objective
 from pinet_timm.refinement.reward import bradley_terry
+from pinet_timm.refinement.verdicts import Verdicts
 from pinet_timm.runs.patches import Patches
 
 
@@ -42,11 +50,8 @@ def test_refinement_moves_the_evidence_onto_the_object(refined, creatures):
 
 def test_a_refined_models_prototypes_are_its_renewed_patches(refined):
     model = pinet_timm.load_model(refined[0] / "run")
-    patches, scanner = Patches.of(model), Scanner.for_data(model, [])
-    assert len({(source.file, *source.cell) for source in patches.sources}) == 40
-    for prototype, source in zip(model.bank(), patches.sources):
-        z = scanner.encode(scanner.inputs(pinet_timm.data.decoding.to_tensor(patches.open(source.file))[None]))
-        torch.testing.assert_close(z[0, :, source.cell[0], source.cell[1]], prototype, atol=1e-4, rtol=0)
+    assert len({(name, *cell) for name, cell in sources_of(model)}) == len(model.bank())
+    assert_prototypes_are_their_patches(model)
 
 
 def test_the_reward_depends_on_the_photo(refined, creatures):
@@ -77,6 +82,49 @@ def test_annotations_reach_a_refinement_only_as_ratings_and_the_reward_is_reusab
         .backbone.layer4[0]
         .conv1.weight.equal(pinet_timm.load_model(run).backbone.layer4[0].conv1.weight)
     )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda ratings: ratings[:6], "Too few ratings"),
+        (lambda ratings: ["5"] * 60, "All 60 ratings are alike"),
+        (lambda ratings: random.Random(0).choices("12345", k=60), "60 ratings are not enough"),
+    ],
+)
+def test_ratings_that_predict_nothing_stop_a_refinement(change, message, refined, run, creatures, tmp_path):
+    rows = rows_of(refined[0] / "ratings.csv")
+    rows = [row | {"rating": new} for row, new in zip(rows, change([row["rating"] for row in rows]))]
+    with (tmp_path / "ratings.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    outcome = pinet("refine", run, creatures, "--ratings", tmp_path / "ratings.csv", "--output", tmp_path / "out")
+    assert outcome.code == 1
+    assert re.search(f"{message}.* Rate about \\d+0 more", outcome.err)
+    assert not (tmp_path / "out").exists()
+
+
+def test_own_ratings_outweigh_the_guess_and_a_class_that_was_passed_over_is_left_alone(run, creatures):
+    model, photo = pinet_timm.load_model(run), pinet_timm.load_data(creatures).split("train")[0]
+    ratings = [Rating(photo, 0, 5), Rating(photo, 1, 1), *[Rating(photo, 3, 3)] * 40]
+    verdicts = Verdicts.of(Scanner.for_data(model, []), ratings, support=0.5)
+    found = verdicts.rewards(torch.tensor([0, 1, 2, model.head.members[1][0]]), torch.tensor([0.0, 1, 0.2, 0]))
+    assert found.tolist() == pytest.approx([(0.95 + 0.25 * 0.5) / 1.25, 0.25 / 1.25, 0.6, 1])
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "openings"),
+    [
+        ((90, 89, 90), []),
+        ((90, 86, 90), ["Nudging weak prototypes cost 4.0 points of held-out accuracy, from 90.0% to 86.0% (4 of 100"]),
+        ((90, 89, 88), ["The repair cost 2.0 points"]),
+        ((90, 90, 80), ["The repair cost 10.0 points", "Retraining cost 10.0 points"]),
+    ],
+)
+def test_more_than_a_point_of_held_out_accuracy_is_warned_of(accuracies, openings):
+    stages = zip(("Before", "Reweighed", "Retrained"), accuracies)
+    figures = {stage: {"held_out_accuracy": accuracy, "mean_reward": 50} for stage, accuracy in stages}
+    for warning, opening in zip(Stages([], None, range(100), figures).warnings(), openings, strict=True):
+        assert warning.startswith(opening)
 
 
 def test_protopnets_head_is_refined_too(runs, creatures, tmp_path):
@@ -115,11 +163,11 @@ def test_reselection_takes_unique_patches_and_a_failed_search_keeps_the_old():
     head, approval = PINetHead([range(4)], 16), torch.zeros(3, GRID, GRID)
     view = view_of(head, approval)
     bank = as_patches(view.z)[0, [0, 1, 2, 3]]
-    kept, replaced = reselect(view, bank, torch.Generator())
+    kept, replaced = reselect(view, bank, torch.ones(4, dtype=torch.bool), torch.Generator())
     assert kept.equal(bank)
     assert not replaced.any()
     approval[:, GRID // 2 :] = 1
-    new, replaced = reselect(view, bank, torch.Generator())
+    new, replaced = reselect(view, bank, torch.ones(4, dtype=torch.bool), torch.Generator())
     assert replaced.all()
     assert (view.rewards(new).mean(0) > view.rewards(bank).mean(0)).all()
     assert len(view.regions(new)[0].unique()) == 4
