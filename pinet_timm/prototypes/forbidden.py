@@ -62,13 +62,17 @@ class Sightings:
         if model.forbidden is None:
             return None
         for _, z in scanner.features(photos, "Finding forbidden looks"):
-            maps = model.head.similarity(z, model.forbidden[:, :-1]).flatten(2).cpu()
+            maps, levels = model.head.similarity(z, model.forbidden[:, :-1]).flatten(2), model.forbidden[:, -1:]
+            # What a prototype that was kept matches even better is that other thing, such as the lesion at a calliper.
+            other = model.compare(z).flatten(2).amax(1, keepdim=True) > maps.maximum(levels)
+            other = other.all(1, keepdim=True) & model.head.bounded  # only cosines compare across prototypes
             highest = maps.topk(max(1, round(_MOST_OF_A_PHOTO * maps.shape[2]))).values[..., -1:]
-            shown = maps >= highest.maximum(model.forbidden[:, -1:].cpu())
+            shown = ((maps >= highest.maximum(levels)) & ~other).cpu()
             # A person forbids the thing in a box, and not only the one edge of it that a prototype matches.
             margin = round(min(z.shape[2:]) * model.geometry.reach / model.geometry.frame / 2)
-            places = F.max_pool2d(shown.any(1).view(-1, *z.shape[2:]).float(), 2 * margin + 1, 1, margin) > 0
-            found.append((places, shown.any(2), maps.argmax(2)))
+            around = F.max_pool2d(shown.any(1).view(-1, *z.shape[2:]).float(), 2 * margin + 1, 1, margin) > 0
+            peaks = maps.cpu().masked_fill(~shown, -torch.inf).argmax(2)
+            found.append((around & ~other.cpu().view_as(around), shown.any(2), peaks))
         return cls(photos, *map(torch.cat, zip(*found)))
 
     def approval(self) -> Tensor:
@@ -109,10 +113,9 @@ class Sightings:
     def swapped(self, scanner: Scanner, count: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of z and labels for about `count` made-up photos, in which the looks say nothing of the class.
 
-        A photo that shows a look gets that box from one that does not, and the other way round.
+        A photo that shows a look gets those places from one that does not, and the other way round.
         """
-        geometry, generator = scanner.model.geometry, runtime.seeded("swapped")
-        centres, showing = geometry.cell_places(*self.places.shape[1:]), self.seen.any(1)
+        generator, showing = runtime.seeded("swapped"), self.seen.any(1)
         if showing.all() or not showing.any():
             return
         labels = scanner.labels(self.photos)
@@ -120,8 +123,7 @@ class Sightings:
             made = []
             for host in hosts:
                 donor = int(torch.multinomial((showing != showing[host]).float(), 1, generator=generator))
-                shows = host if showing[host] else donor
-                peaks = centres[self.cells[shows, self.seen[shows]]]
-                box = geometry.box_masks(geometry.boxes(peaks.median(0, keepdim=True).values))[0]
-                made.append(torch.where(box, *(scanner.loader.pixels(self.photos[one]) for one in (donor, host))))
+                places = self.places[host if showing[host] else donor]
+                region = F.interpolate(places[None, None].float(), scanner.model.img_size)[0] > 0
+                made.append(torch.where(region, *(scanner.loader.pixels(self.photos[one]) for one in (donor, host))))
             yield scanner.encode(scanner.inputs(torch.stack(made))), labels[list(hosts)]

@@ -22,7 +22,7 @@ _FEWEST_SWAPPED = 256
 BATCH = 32
 _SMOOTHING = 0.1
 _RATE = 0.1  # as a share of how much the features vary
-_HOLD_WEIGHTS = 0.01
+_HOLD_WEIGHTS = 0.1
 _BANKS = ("prototypes", "uncertain")
 
 # A further loss, from the rows of a batch, their z and the whole bank of prototypes.

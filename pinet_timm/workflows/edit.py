@@ -112,6 +112,9 @@ def _change(scanner: Scanner, train: list[Photo], asked: Edits, pins: list[Tenso
         tune_prototypes(model, features, sorted(set(range(len(former))) - set(pinned)), _STEPS, 0)
         measure_usual(scanner, sample)
     if sightings and (alike := sightings.offenders(scanner)):
-        logger.warning("These prototypes of the new model also lie on a forbidden look: %s.", " ".join(map(str, alike)))
+        logger.warning(
+            "These prototypes of the new model also lie on a forbidden look, so fine-tuning or repair will move them: %s.",
+            " ".join(map(str, alike)),
+        )
     refit_weights(model, features)
     return former
