@@ -76,7 +76,8 @@ def test_annotations_reach_a_refinement_only_as_ratings_and_the_reward_is_reusab
     report = pinet_timm.refine(
         run, creatures, tmp_path / "b", reward=tmp_path / "a/reward.safetensors", retrain=False, precision="fp32"
     )
-    assert report["stages"]["Reselected"] == pytest.approx(refined[1]["stages"]["Reselected"], abs=0.5)
+    assert report["stages"]["Before"] == pytest.approx(refined[1]["stages"]["Before"], abs=0.01)  # the same rewards
+    assert report["stages"]["Reselected"]["mean_reward"] > report["stages"]["Before"]["mean_reward"]
     assert (
         pinet_timm.load_model(tmp_path / "b")
         .backbone.layer4[0]

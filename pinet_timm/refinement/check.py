@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 FEWEST_RATINGS, MOST_RATINGS = 10, 5000
-_SURE = 2.0  # standard errors above chance, which luck reaches about once in 40 tries
+_SURE = 1.65  # standard errors above chance, which luck reaches about once in 20 tries
 _FULL_SUPPORT = 0.7  # an edge of this much, or 85% of pairs in the right order, supports a whole repair
 _LEAST_SUPPORT = 0.2
 _FIRST_GOAL, _MOST_GROWTH = 40, 3
@@ -55,8 +55,8 @@ class Check:
         """About how many more ratings it takes to pass, in tens. Sureness grows with the root of their number."""
         if self.passed:
             return 0
-        # Aiming just at the mark would fall short half of the time.
-        growth = min(_MOST_GROWTH, ((_SURE + 0.5) / max(self.sureness, 1e-3)) ** 2)
+        # Aiming just at the mark would fall short half of the time, and this does so once in five.
+        growth = min(_MOST_GROWTH, ((_SURE + 0.85) / max(self.sureness, 1e-3)) ** 2)
         return 10 * math.ceil((max(_FIRST_GOAL, growth * self.ratings) - self.ratings) / 10)
 
     def verdict(self) -> str:

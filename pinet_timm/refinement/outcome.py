@@ -50,7 +50,7 @@ class Stages:
         self.figures[stage] = {
             "accuracy": percent(seen.logits["clean"].argmax(1) == seen.labels),
             "mean_reward": percent(rewards[seen.present]),
-            **{name: found[name] for name in ("activation_precision", "on_target", "distinct") if name in found},
+            **{name: found[name] for name in ("activation_precision", "on_object", "distinct") if name in found},
         }
         if self.held_out:
             self.figures[stage]["held_out_accuracy"] = accuracy(scanner, self.held_out)

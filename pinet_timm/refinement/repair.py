@@ -11,6 +11,7 @@ from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.geometry import upsample
 from pinet_timm.models.heads import Head
+from pinet_timm.models.heads.usual import UsualHead
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.highlights import GRID, reward
 from pinet_timm.prototypes.scan import Scanner, as_patches
@@ -20,6 +21,8 @@ from pinet_timm.refinement.verdicts import Verdicts
 # Rewards are on the rubric's scale: what is short of a 5 is reweighed, and what is then short of it is reselected.
 REWEIGH_BELOW = 0.9
 RESELECT_BELOW = 0.85
+# The default model's prototypes were chosen to tell classes apart, so only one that is mostly off the object goes.
+RESELECT_DEFAULT_BELOW = 0.3
 _LEAST_GAIN = 0.05
 # Ten views of one well-rated spot explain little, so a place of its own is worth this much reward to a prototype.
 _ROOM_WEIGHT = 0.33
@@ -67,13 +70,13 @@ def repair(
     """The bank of prototypes after each of the two steps, and what was done to which prototype."""
     head, index_of = scanner.model.head, {photo: index for index, photo in enumerate(photos)}
     groups, bank = class_sample(scanner, photos), head.bank().detach()
-    found = []
+    found, poor_below = [], RESELECT_DEFAULT_BELOW if isinstance(head, UsualHead) else RESELECT_BELOW
     for label in progress(runtime.my_share(range(len(groups))), "Repairing"):
         if len(own := head.sourced_from(label)):
             z = torch.cat([z for _, z in scanner.features(groups[label])])
             view = ClassView(head, z, approval[[index_of[photo] for photo in groups[label]]].to(z))
             reweighed, moved = reweigh(view, bank[own], verdicts.rewards(own, view.rewards(bank[own]).mean(0)))
-            poor = verdicts.rewards(own, view.rewards(reweighed).mean(0)) < RESELECT_BELOW
+            poor = verdicts.rewards(own, view.rewards(reweighed).mean(0)) < poor_below
             reselected, replaced = reselect(view, reweighed, poor, runtime.seeded(seed, "reselect", label))
             found.append([result.cpu() for result in (own, reweighed, moved, reselected, replaced)])
     indices, *results = map(torch.cat, zip(*runtime.from_all(found)))

@@ -20,7 +20,9 @@ from pinet_timm.training.loop import Loop
 from pinet_timm.training.processes import accelerator_for
 
 _EPOCHS, _FEWEST_STEPS = 4, 140
-_REWARD_WEIGHT, _HOLD = 4.0, 1.0
+_REWARD_WEIGHT, _HOLD = 60.0, 5.0
+_RADIUS = 0.6  # how far a prototype of length 1 may move, with full support
+_APPROVED = 0.75  # higher approval earns no more, or every peak would drift to the surest place
 
 
 def retrain(
@@ -68,10 +70,10 @@ def _tune(
 
     def penalty(rows: Tensor, z: Tensor, bank: Tensor) -> Tensor:
         slots = head.slots[features.labels[rows].to(device)]
-        rewards = reward(approval[rows].to(device), head.similarity(z, bank[slots]))
+        rewards = reward((approval[rows].to(device) / _APPROVED).clamp(max=1), head.similarity(z, bank[slots]))
         shortfall = ((1 - rewards) * (slots >= 0)).sum() / (slots >= 0).sum()
         return verdicts.support * _REWARD_WEIGHT * shortfall + _HOLD * (1 - (bank * start).sum(1)).mean()
 
     free = verdicts.open_to_repair.nonzero()[:, 0].tolist()
     steps = epochs * math.ceil(len(sample) / tuning.BATCH)
-    tuning.tune_prototypes(scanner.model, features, free, steps, seed, penalty)
+    tuning.tune_prototypes(scanner.model, features, free, steps, seed, penalty, _RADIUS * verdicts.support**0.5)

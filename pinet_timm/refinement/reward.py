@@ -29,7 +29,7 @@ FORMAT_VERSION = 1
 REWARD_OF_RATING = {1: 0.0, 2: 0.1, 3: 0.35, 4: 0.65, 5: 0.95}
 _CHANNELS = 128
 _SHARPNESS, _SCALE_WEIGHT, _RIDGE = 8.0, 4.0, 0.2
-_DOUBT = 4.0  # how many ratings it takes to outweigh the belief that a place is not approved
+_DOUBT = 12.0  # how many ratings it takes to outweigh the belief that a place is not approved
 _FOLDS = 5
 
 
@@ -75,14 +75,16 @@ class RewardModel(nn.Module):
     def fit(self, z: Tensor, photo: Tensor, maps: Tensor, ratings: Tensor) -> Tensor:
         """Learn from rated `maps` (n, h, w) on the photos with features `z[photo]`.
 
-        Returns (n,): each map's reward from a judge that never saw its photo.
+        Returns (n,): each map's reward from a judge that never saw its photo, less that judge's mean.
         """
         clues, weights, fold = _clues(z), highlight(maps), photo % _FOLDS
         # One judge for each fold, and a last one that learns from every rating.
         seen = torch.stack([fold != left_out for left_out in range(_FOLDS + 1)])
         judges = _fit_judges(clues, photo, weights, ratings, seen)
         self.judge = judges[-1]
-        return (_approval(clues, judges)[photo, fold] * weights).sum((1, 2))
+        rewards = (_approval(clues, judges)[photo] * weights[:, None]).sum((2, 3))
+        # A judge that misses the good ratings is stricter all round, which must not count as getting them wrong.
+        return (rewards - rewards.mean(0)).gather(1, fold[:, None])[:, 0]
 
     def to_bytes(self) -> bytes:
         """As a safetensors file."""

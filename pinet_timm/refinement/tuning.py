@@ -21,7 +21,7 @@ _FEWEST_PHOTOS = 4  # of each class
 _FEWEST_SWAPPED = 256
 BATCH = 32
 _SMOOTHING = 0.1
-_RATE = 0.1  # as a share of how much the features vary
+_RATE = 0.06  # as a share of how much the features vary
 _HOLD_WEIGHTS = 0.1
 _BANKS = ("prototypes", "uncertain")
 
@@ -88,19 +88,25 @@ def refit_weights(model: PrototypeNet, features: Features) -> None:
 
 @torch.enable_grad()
 def tune_prototypes(
-    model: PrototypeNet, features: Features, free: Sequence[int], steps: int, seed: int, penalty: Penalty | None = None
+    model: PrototypeNet,
+    features: Features,
+    free: Sequence[int],
+    steps: int,
+    seed: int,
+    penalty: Penalty | None = None,
+    radius: float = torch.inf,
 ) -> None:
-    """Move the prototypes at the indices `free` so that the photos are classified well, and `penalty` is low."""
+    """Move the prototypes at the indices `free`, by up to `radius`, to classify well and keep `penalty` low."""
     head, device, generator = model.head, model.device, runtime.seeded(seed, "tuning")
     start, indices = head.bank().detach().clone(), torch.tensor(free, dtype=torch.long, device=model.device)
-    moving, weights = start[indices].requires_grad_(), head.class_weights().detach()
+    shift, weights = torch.zeros_like(start[indices], requires_grad=True), head.class_weights().detach()
     rate = _RATE * float(features.z[:BATCH].float().std((0, 2, 3)).mean())
-    optimizer = torch.optim.Adam([moving], rate)
+    optimizer = torch.optim.Adam([shift], rate)
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = rate * (1 - step / steps)
         rows = torch.randperm(len(features.z), generator=generator)[:BATCH]
         z, labels = features.z[rows].to(device).float(), features.labels[rows].to(device)
-        bank = start.index_copy(0, indices, head.as_prototypes(moving))
+        bank = start.index_copy(0, indices, head.as_prototypes(start[indices] + shift))
         if isinstance(head, UsualHead):  # whose usual levels follow the prototypes
             peaks, others = peak_products(z, bank)[0], labels[:, None] != head.classes
             scores = peaks - (peaks * others).sum(0) / others.sum(0).clamp(min=1)
@@ -110,6 +116,7 @@ def tune_prototypes(
         optimizer.zero_grad()
         (loss + (penalty(rows, z, bank) if penalty else 0)).backward()
         optimizer.step()
+        shift.data *= (radius / shift.data.norm(dim=1, keepdim=True)).clamp(max=1)
     with torch.no_grad():
-        head.restart(indices, head.as_prototypes(moving))
+        head.restart(indices, head.as_prototypes(start[indices] + shift))
     runtime.share_weights(head)

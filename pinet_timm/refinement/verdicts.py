@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pinet_timm.data.photos import Photo
-from pinet_timm.prototypes.highlights import highlight
+from pinet_timm.prototypes.highlights import GRID, highlight
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement.ratings import Rating
 from pinet_timm.refinement.reward import REWARD_OF_RATING
@@ -49,6 +49,14 @@ class Verdicts:
         guesses, weight = 1 - self.support * (1 - guesses.cpu()), self.support / 2
         blend = (self.totals[prototypes] + weight * guesses) / (self.counts[prototypes] + weight)
         return blend.where(self.open_to_repair[prototypes], 1)
+
+
+def best_approval(approval: Tensor) -> float:
+    """What the best possible highlight earns in a good photo, from `approval` (photos, GRID, GRID).
+
+    With few ratings the reward model doubts even the best places. Divided by this, they count as approved.
+    """
+    return float(approval.flatten(1).topk(GRID**2 // 20).values.mean(1).quantile(0.75).clamp(min=1e-6))
 
 
 @torch.no_grad()

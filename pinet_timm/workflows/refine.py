@@ -24,7 +24,7 @@ from pinet_timm.refinement.keeping_out import keep_out
 from pinet_timm.refinement.outcome import Changes, Stages
 from pinet_timm.refinement.ratings import SIMULATED, Rating, read_ratings
 from pinet_timm.refinement.repair import repair
-from pinet_timm.refinement.verdicts import Verdicts, as_rated
+from pinet_timm.refinement.verdicts import Verdicts, as_rated, best_approval
 from pinet_timm.runs import store
 from pinet_timm.runs.folder import REPORT, REPORT_DATA, REWARD, writing_run
 from pinet_timm.runs.patches import Patches
@@ -77,11 +77,15 @@ def refine(
             rated = read_ratings(paths, model, train)
             judge, about = _checked_judge(scanner, train, rated, seed, force)
         verdicts, sightings = Verdicts.of(scanner, rated, judge.model.support), Sightings.of(scanner, train)
-        approval = as_rated(scanner, train, judge.approval(train), rated) * (sightings.approval() if sightings else 1)
+        best = best_approval(approval := judge.approval(train))
+        approval = as_rated(scanner, train, (approval / best).clamp(max=1), rated)
+        approval *= sightings.approval() if sightings else 1
 
         tests = photos_to_report_on(data, split, scanner.loader)
         shown, kind = (tests, "test") if tests else (held_out, "held-out") if held_out else (train, "training")
-        stages = Stages(shown, Judge(judge.model, judge.scanner.exact()).approval(shown), held_out)
+        stages = Stages(
+            shown, (Judge(judge.model, judge.scanner.exact()).approval(shown) / best).clamp(max=1), held_out
+        )
         stages.measure("Before", scanner)
         changes = Changes(scanner, train, Patches.of(original))
 

@@ -13,7 +13,7 @@ const FIGURES = {
   accuracy: "Accuracy, %",
   mean_reward: "Highlights on places like those rated well, %",
   activation_precision: "Highlights on the marked object, %",
-  on_target: "Evidence whose peak is on the marked object, %",
+  on_object: "Peaks on the marked object, %",
   distinct: "Different places looked at",
 };
 const fromTo = (key) => `from ${fixed(first[key], 1)}% to ${fixed(last[key], 1)}%`;
