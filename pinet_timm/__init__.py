@@ -32,6 +32,7 @@ _HOMES = {
     "explain_all": "workflows.explain",
     "atlas": "workflows.atlas",
     "prune": "workflows.prune",
+    "edit": "workflows.edit",
     "rate": "workflows.rate",
     "simulate_ratings": "workflows.simulate",
     "refine": "workflows.refine",

@@ -11,6 +11,7 @@ from helpers import ROOT, SIZE, TINY, pinet
 
 import pinet_timm
 from pinet_timm.methods.recipe import RECIPES
+from pinet_timm.pages.rating import respond
 from pinet_timm.workflows import rate
 
 simulated_device.install()
@@ -25,7 +26,8 @@ def command(line):
 
 
 def rate_one(queue, *_):
-    assert queue.act("rate", queue.act(None, None, None)["place"], 3)["done"] == 1
+    assert respond(queue, {"action": "rate", "question": respond(queue, {})["question"], "rating": 3})["done"] == 1
+    assert queue.check().ratings == 41
 
 
 rate.serve = rate_one

@@ -25,6 +25,7 @@ COMMANDS = (
     "explain",
     "prototypes",
     "prune",
+    "edit",
     "rate",
     "refine",
     "push",

@@ -85,6 +85,8 @@ def build(
     args = {"num_classes": cfg["num_classes"], "in_chans": cfg["input_size"][0], "img_size": cfg["input_size"][1:]}
     args |= {key: kwargs.pop(key) for key in _OWN_ARGS & kwargs.keys()}
     new_classes = args["num_classes"] != cfg["num_classes"]
+    if saved and new_classes:
+        args.pop("prototype_names", None)
     if saved and new_classes and not isinstance(args.get("prototypes_per_class", 0), int):
         args["prototypes_per_class"] = max(args["prototypes_per_class"])
     size = tuple(to_2tuple(args["img_size"]))

@@ -62,12 +62,16 @@ class PrototypeNet(RecordedModule):
         levels: the backbone's feature levels that the neck reads.
         guidance: whether `imagine` is guided; off for the paper's ablation.
         denoiser: whether a fitted linear filter comes before the backbone; by default with the fused neck.
+        prototype_names: what people have called each prototype; "" for one with no name.
+        forbidden_looks: how many looks no prototype may take on. `forbidden` holds them.
     """
 
     pretrained_cfg: dict[str, Any]
     backbone_args: dict[str, Any]
     feature_info: list[dict[str, Any]]
     head: Any
+    prototype_names: list[str]
+    forbidden: Tensor | None
 
     def __init__(
         self,
@@ -84,6 +88,8 @@ class PrototypeNet(RecordedModule):
         guidance: bool = True,
         denoiser: bool | None = None,
         global_pool: str = "max",
+        prototype_names: Sequence[str] = (),
+        forbidden_looks: int = 0,
         **factory: Any,
     ) -> None:
         super().__init__()
@@ -113,6 +119,13 @@ class PrototypeNet(RecordedModule):
         if members is None or len(members) != num_classes:
             members = _members_of(num_classes, prototypes_per_class)
         self._new_head(members, global_pool)
+        if prototype_names:
+            if len(prototype_names) != len(self.prototype_names) or {*map(type, prototype_names)} != {str}:
+                raise PinetError("prototype_names must be one text for each prototype.")
+            self.prototype_names = list(prototype_names)
+        # Each row is a vector like a prototype, and then the similarity from which a place counts as that look.
+        looks = torch.zeros(forbidden_looks, self.num_features + 1, **factory)
+        self.register_buffer("forbidden", looks if forbidden_looks else None)
 
     def _new_head(self, members: Members, global_pool: str) -> None:
         if global_pool not in ("max", ""):
@@ -125,19 +138,28 @@ class PrototypeNet(RecordedModule):
                 members, self.num_features, self.neck.unit_length, device=like.device, dtype=like.dtype
             )
         self.head.train(self.training)
+        self.prototype_names = [""] * (len(self.head.classes) if counts else 0)
 
     def model_args(self) -> dict[str, Any]:
         """The arguments that rebuild this model, defaults spelt out so that a saved one outlives a change to them."""
-        return {
-            "img_size": list(self.img_size),
-            "head": self.head_kind,
-            "neck": self.neck_kind,
-            "prototypes_per_class": self.prototypes_per_class,
-            "prototype_dim": self.num_features,
-            "levels": self.levels,
-            "guidance": self.guidance,
-            "denoiser": self.denoiser is not None,
-        } | ({"members": self.head.members} if self._has_own_members() else {})
+        edits = {
+            "prototype_names": list(self.prototype_names) if any(self.prototype_names) else None,
+            "forbidden_looks": None if self.forbidden is None else len(self.forbidden),
+        }
+        return (
+            {name: value for name, value in edits.items() if value}
+            | {
+                "img_size": list(self.img_size),
+                "head": self.head_kind,
+                "neck": self.neck_kind,
+                "prototypes_per_class": self.prototypes_per_class,
+                "prototype_dim": self.num_features,
+                "levels": self.levels,
+                "guidance": self.guidance,
+                "denoiser": self.denoiser is not None,
+            }
+            | ({"members": self.head.members} if self._has_own_members() else {})
+        )
 
     def _has_own_members(self) -> bool:
         return bool(self.num_classes) and self.head.members != _in_class_order(map(len, self.head.members))
@@ -288,7 +310,13 @@ class PrototypeNet(RecordedModule):
         """Drop all prototypes but those at the rising indices `kept`."""
         old, new_index = self.head, {index: place for place, index in enumerate(kept.tolist())}
         members = [[new_index[i] for i in own if i in new_index] for own in old.members]
-        self.replace_head(members, old.subset(kept) | {"classes": old.classes[kept]})
+        self.copy_prototypes(kept, members)
+
+    def copy_prototypes(self, origins: Tensor, members: Members) -> None:
+        """A new head whose prototypes, with their weights and names, are copies of those at the indices `origins`."""
+        names = [self.prototype_names[index] for index in origins.tolist()]
+        self.replace_head(members, self.head.subset(origins) | {"classes": self.head.classes[origins]})
+        self.prototype_names = names
 
     def replace_head(self, members: Members, state: dict[str, Tensor]) -> None:
         """A head of the same kind for the same classes, with new tensors. `state` is all or part of its state dict."""

@@ -8,9 +8,9 @@ from pinet_timm.data.annotations import object_in_frame
 from pinet_timm.data.layouts import load_data
 from pinet_timm.data.selection import photos_to_learn_from
 from pinet_timm.errors import PinetError
-from pinet_timm.evaluation.metrics import FRAME, activation_precision
+from pinet_timm.evaluation.metrics import FRAME
 from pinet_timm.prototypes.scan import Scanner
-from pinet_timm.refinement.ratings import RUBRIC, SIMULATED, Rating, RatingsFile
+from pinet_timm.refinement.ratings import RUBRIC, SIMULATED, Rating, RatingsFile, share_to_rate
 from pinet_timm.refinement.selection import informative_pairs
 from pinet_timm.runs.store import ModelLike, load_model, split_record
 
@@ -40,6 +40,6 @@ def simulate_ratings(model: ModelLike, data: Any, ratings: str | Path, count: in
     new = []
     # A flawless part has an empty mask, and no place on it is right or wrong.
     for pair, mask in islice((one for one in masked if one[1] is None or one[1].any()), max(0, count - len(done))):
-        share = 1.0 if mask is None else float(activation_precision(pair.map[None], mask))
+        share = 1.0 if mask is None else share_to_rate(pair.map, mask)
         new.append(Rating(pair.photo, pair.prototype, rating_for(share), SIMULATED))
     file.add(new)

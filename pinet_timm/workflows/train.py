@@ -21,8 +21,10 @@ from pinet_timm.models.network import PrototypeNet
 from pinet_timm.models.record import Record
 from pinet_timm.prototypes.anchors import peak_places
 from pinet_timm.prototypes.familiarity import calibrate
+from pinet_timm.prototypes.forbidden import Sightings
 from pinet_timm.prototypes.projection import source_patches
 from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.refinement.keeping_out import keep_out
 from pinet_timm.runs import store
 from pinet_timm.runs.folder import CHECKPOINT, LOG, TRACKER_FOLDER, writing_run
 from pinet_timm.runs.saving import write_model
@@ -30,6 +32,7 @@ from pinet_timm.training.checkpoint import Checkpoint
 from pinet_timm.training.loop import Loop
 from pinet_timm.training.processes import accelerator_for
 from pinet_timm.training.resuming import as_begun, format_1_identity, stage_reached
+from pinet_timm.workflows.more_classes import add_classes
 from pinet_timm.workflows.starting_point import StartingPoint
 
 logger = logging.getLogger(__name__)
@@ -109,16 +112,30 @@ def train(
             logger.info("%s is already finished.", output)
             return store.load_model(output)
 
-        if not recipe.epochs:  # the backbone never changes, so each photo need pass through it only once
+        added, name = start.added_classes(data.classes), data_name or data.hub_id
+        if added or not recipe.epochs:  # the backbone never changes, so each photo need pass through it only once
             scanner = scanner.with_cache()
+        if added:
+            patches = add_classes(scanner, splits.train, added, recipe, seed)
+            facts = {
+                "crop": crop,
+                "pixel_scale": scanner.loader.scale,
+                "data": ({"name": name} if name else {}) | counts,
+            }
+            net.record = net.record.with_facts(**facts).with_event(f"given prototypes for {', '.join(added)}")
+            calibrate(scanner, splits.val)
+            write_model(net, run, patches, splits.record, {LOG: {"identity": identity, "epochs": []}})
+            return net
+        sightings = Sightings.of(scanner, splits.train)
         loop = Loop(scanner, splits.train, recipe, seed, accelerator, accumulate, checkpoint, checkpoint_seconds)
+        loop.approval = sightings.approval() if sightings else None
         if stage == "stopped":
             loop.resume()
         else:
             loop.state.anchors = _begin(scanner, splits, recipe, seed, start.keeps_head(data.classes))
         with _tracking(accelerator, asdict(recipe)):
             state = loop.run()
-        name = data_name or data.hub_id
+        keep_out(scanner, sightings, state.origins, seed)
         net.record = Record(
             crop=crop,
             pixel_scale=scanner.loader.scale,
