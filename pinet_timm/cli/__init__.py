@@ -26,6 +26,7 @@ COMMANDS = (
     "explain",
     "prototypes",
     "prune",
+    "edit",
     "rate",
     "refine",
     "push",
