@@ -4,6 +4,10 @@ On Apple's MPS, PyTorch computes wrong gradients for channels-last BatchNorm and
 non-blocking copy from a temporary tensor can be corrupt. So both are used only where they are known to work.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -19,4 +23,17 @@ def laid_out(x: Tensor) -> Tensor:
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy a tensor from the CPU to `device`, without waiting for it where that is safe."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """By default, CUDA rounds the inputs of a float32 convolution to 10 bits. Within this block it does not."""
+    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pinet_timm.devices import laid_out
+from pinet_timm.devices import laid_out, send
 from pinet_timm.geometry import cell_centres
 from pinet_timm.methods.batch import Batch
 from pinet_timm.models.network import PrototypeNet, no_autocast
@@ -25,7 +25,7 @@ def locality(model: PrototypeNet, x: Tensor, batch: Batch) -> Tensor:
     one, two = _partners(batch.labels, count)
     hosts, evidence = torch.arange(count, device=x.device), _evidence_cells(batch)
     sources, cells = torch.stack([one, one, two], 1), evidence[torch.stack([hosts, one, two], 1)]  # (count, 3)
-    centres, pixels = (cell_centres(*grid.shape[2:]).to(z) for grid in (z, x))
+    centres, pixels = (send(cell_centres(*grid.shape[2:]), x.device) for grid in (z, x))
     pasted = x[:count]
     for source, centre in zip(sources.T, centres[cells.T]):
         box = ((pixels - centre[:, None]).abs() <= _BOX / 2).all(2).view(count, 1, *x.shape[2:])
@@ -42,11 +42,12 @@ def locality(model: PrototypeNet, x: Tensor, batch: Batch) -> Tensor:
         return within + _mean_change(new, old[:count], apart.amin(1) > _BOX * 5 / 6)
 
 
-def _partners(labels: Tensor, count: int) -> Tensor:
-    """(2, count): two other photos of the batch for each of the first `count`, of other classes if there are any."""
-    preference = (labels[:count, None] != labels) + torch.rand(count, len(labels)).to(labels.device) / 2
+def _partners(labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """(count,) each: two other photos of the batch for each of the first `count`, of other classes if there are any."""
+    preference = (labels[:count, None] != labels) + send(torch.rand(count, len(labels)), labels.device) / 2
     preference -= 2 * torch.eye(count, len(labels), device=labels.device)
-    return preference.topk(min(2, len(labels) - 1)).indices[:, [0, -1]].T
+    best = preference.topk(min(2, len(labels) - 1)).indices
+    return best[:, 0], best[:, -1]
 
 
 def _evidence_cells(batch: Batch) -> Tensor:

@@ -69,7 +69,7 @@ def patches_at(scanner: Scanner, photos: Sequence[Photo], origins: Tensor, unmix
     wanted = defaultdict(list)
     for prototype, (index, row, column) in enumerate(origins.tolist()):
         wanted[photos[index]].append((prototype, row, column))
-    neck = scanner.model.neck.unmixed if unmixed else scanner.model.fuse
+    neck = scanner.model.neck.unmixed if unmixed else scanner.fuse
     found = [
         (prototype, features[:, row, column].cpu().clone())
         for group, pixels in scanner.batches(runtime.my_share(list(wanted)))

@@ -12,7 +12,7 @@ from torch import Tensor
 from pinet_timm import runtime
 from pinet_timm.data.loader import Loader, chunks, normalise
 from pinet_timm.data.photos import Photo, label_indices
-from pinet_timm.devices import send
+from pinet_timm.devices import exact_convolutions, send
 from pinet_timm.errors import PinetError
 from pinet_timm.models.backbone import landmark_levels
 from pinet_timm.models.network import PrototypeNet
@@ -85,7 +85,7 @@ class Scanner:
     def backbone_maps(self, x: Tensor, levels: Sequence[int] = ()) -> list[Tensor]:
         """The backbone's maps for a normalised input, in smaller batches if the device runs out of memory."""
         try:
-            with evaluation_mode(self.model), runtime.autocast(self.precision, x.device):
+            with evaluation_mode(self.model), runtime.autocast(self.precision, x.device), exact_convolutions():
                 return self.model.backbone_maps(x, levels or self.model.levels)
         except torch.OutOfMemoryError:
             if len(x) == 1:
@@ -93,9 +93,13 @@ class Scanner:
         return [torch.cat(level) for level in zip(*(self.backbone_maps(half, levels) for half in x.chunk(2)))]
 
     @torch.no_grad()
+    @exact_convolutions()
+    def fuse(self, maps: Sequence[Tensor]) -> Tensor:
+        return self.model.fuse(maps)
+
     def encode(self, x: Tensor) -> Tensor:
         """z for a normalised input."""
-        return self.model.fuse(self.backbone_maps(x))
+        return self.fuse(self.backbone_maps(x))
 
     def clean_maps(self, photos: Sequence[Photo], pixels: Tensor) -> list[Tensor]:
         """`backbone_maps` for unchanged photos."""
@@ -111,9 +115,8 @@ class Scanner:
                 cache.maps |= found
         return [torch.cat([found[key][cache.levels.index(level)] for key in keys]) for level in self.model.levels]
 
-    @torch.no_grad()
     def clean_features(self, photos: Sequence[Photo], pixels: Tensor) -> Tensor:
-        return self.model.fuse(self.clean_maps(photos, pixels))
+        return self.fuse(self.clean_maps(photos, pixels))
 
     def batches(self, photos: Sequence[Photo], what: str | None = None) -> Iterator[tuple[Sequence[Photo], Tensor]]:
         """Each batch's photos and uint8 pixels, with a progress bar if `what` names one."""
