@@ -93,12 +93,24 @@ class Suite:
         from pytorch_grad_cam import GradCAM
 
         model, bare = self.model, self._bare()
+        bare.register_forward_hook(lambda _, __, logits: logits.float())
         layer = bare.blocks[-1].norm1 if hasattr(bare, "blocks") else bare.layer4
-        as_map = partial(_tokens_as_map, prefix=bare.num_prefix_tokens) if hasattr(bare, "blocks") else None
-        with GradCAM(bare, [layer], as_map) as cam:
-            theirs = seconds(lambda: [cam(x) for x in self._inputs(bare)])  # the package cannot read bf16 maps
-        ours = seconds(lambda: [one.to_dict() for one in explanations(model, self.photos, pixels=224**2)])
-        yield faster(f"explaining {len(self.photos)} photos as data, against Grad-CAM", ours, theirs, "2.5x")
+        as_map = partial(_tokens_as_map, prefix=bare.num_prefix_tokens) if hasattr(bare, "blocks") else torch.clone
+
+        def grad_cam(precision: str) -> None:
+            # The package cannot read bf16 maps, so they reach it as float32.
+            with GradCAM(bare, [layer], lambda maps: as_map(maps.float())) as cam:
+                for x in self._inputs(bare):
+                    with runtime.autocast(precision, x.device):
+                        cam(x)
+
+        def explain(quick: bool) -> None:
+            for one in explanations(model, self.photos, pixels=224**2, quick=quick):
+                one.to_dict()
+
+        for quick, precision, name in ((False, "fp32", "explain"), (True, "auto", "explain --quick")):
+            ours, theirs = seconds(partial(explain, quick)), seconds(partial(grad_cam, precision))
+            yield faster(f"`{name}`, {len(self.photos)} photos as data, against Grad-CAM", ours, theirs, "2.5x")
 
     @torch.no_grad()
     def predict(self) -> Iterator[Row]:

@@ -152,7 +152,8 @@ def test_names_and_forbidden_looks_survive_the_hub(misled, hub, tmp_path):
     data, folder = misled
     pinet_timm.edit(folder / "edited", data, tmp_path / "named", name={1: NAME})
     hub.pinet("push", tmp_path / "named", "org/edited")
-    code = "import pinet_timm; m = pinet_timm.load_model('org/edited'); print(ascii(m.prototype_names[1]), len(m.forbidden))"
+    code = "import pinet_timm; m = pinet_timm.load_model('org/edited')\n"
+    code += "print(ascii(m.prototype_names[1]), len(m.forbidden))"
     with hub.environment():
         assert python(code).strip() == f"{NAME!a} {len(pinet_timm.load_model(folder / 'edited').forbidden)}"
 

@@ -200,3 +200,15 @@ def test_the_notebook_view(explanation, open_page, tmp_path):
     expect(frame.locator("h2")).to_contain_text(explanation.label)
     frame.locator(".row .zoom").first.click()
     expect(frame.get_by_role("dialog")).to_be_visible()
+
+
+def test_a_quick_explanation_has_the_same_evidence_and_claims_nothing_about_noise(run, creatures, explanation, show):
+    quick = pinet_timm.explain(run, creatures / PHOTO, quick=True)
+    assert quick.label == explanation.label
+    assert sum(piece.contribution for piece in quick.evidence) == pytest.approx(quick.logit, abs=1e-4)
+    exact = {piece.prototype: piece.contribution for piece in explanation.evidence}
+    assert {piece.prototype: piece.contribution for piece in quick.evidence} == pytest.approx(exact, abs=0.05)
+    assert {piece.stability for piece in quick.evidence} == {None}
+    assert "noisy copies" in show(explanation).inner_text("body")
+    assert "noisy copies" not in show(quick).inner_text("body")
+    assert quick.figure().width > 1000

@@ -14,6 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--figures", action="store_true", help="also write a PNG figure for each photo")
     about = "write the figures in this format: png, pdf or svg; may be repeated"
     parser.add_argument("--figure-format", metavar="FORMAT", action="append", help=about)
+    about = "about three times as fast: skip the check under noise, and use bf16 where the hardware has it"
+    parser.add_argument("--quick", action="store_true", help=about)
     add_source_names(parser)
     add_max_error(parser)
 
@@ -24,9 +26,8 @@ def add_source_names(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    given = {
-        name: getattr(args, name) for name in ("boxes", "already_cropped", "source_names", "max_error", "overwrite")
-    }
+    names = ("boxes", "already_cropped", "source_names", "max_error", "quick", "overwrite")
+    given = {name: getattr(args, name) for name in names}
     given["figures"] = args.figure_format or args.figures
     if not options.is_first_process():
         return

@@ -23,6 +23,7 @@ from pinet_timm.runs.patches import Patches
 NOISE_TRIALS = 5
 ROWS = 10  # shown for a class; any further evidence is one remainder
 MOST_PIXELS = 25_000_000  # of the picture that an explanation keeps
+_SMALL_PICTURE = 2_000_000
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Evidence:
         classes: every class that it belongs to.
         similarity: how far its best match in the photo exceeds `usual`, the level that other classes reach.
         box, peak: in the upright original's pixels.
-        stability: the share of the noisy copies in which the peak stays put.
+        stability: the share of the noisy copies in which the peak stays put; None if there were none.
         name: what a person has called the prototype, if anything.
     """
 
@@ -45,7 +46,7 @@ class Evidence:
     contribution: float
     box: list[int]
     peak: list[float]
-    stability: float
+    stability: float | None
     usual: float
     classes: list[str]
     name: str | None = None
@@ -101,12 +102,14 @@ def explanations(
     source_names: bool = True,
     pixels: int = MOST_PIXELS,
     argue_for: Mapping[Photo, Sequence[int]] | None = None,
+    quick: bool = False,
 ) -> Iterator[ExplanationData]:
     """Explain each readable photo. Its `picture` has the original's resolution, up to `pixels` pixels.
 
     `argue_for` gives the classes whose cases a photo gets in place of the two best, such as its true class.
+    With `quick` there are no noisy copies, and the backbone runs in the precision that `predict` starts with.
     """
-    scanner = Scanner.for_data(model, photos, "fp32", already_cropped)
+    scanner = Scanner.for_data(model, photos, "auto" if quick and model.head.bounded else "fp32", already_cropped)
     patches = Patches.of(model)
     if patches and not source_names:
         patches = patches.anonymous()
@@ -118,23 +121,19 @@ def explanations(
             sharp = scanner.loader.view(photo, math.isqrt(pixels) // 2)
         return replace(view, image=preview(sharp.image, pixels)), view.pixels(model.img_size)
 
-    for batch in readable_batches(photos, load, 4, on_error):
-        group = [photo for photo, _ in batch]
-        maps, noisy, matches = _clean_and_noisy_maps(scanner, group, torch.stack([inputs for _, (_, inputs) in batch]))
+    # The noisy copies multiply a batch, and each photo may keep a large picture.
+    size = scanner.batch_size if quick and pixels <= _SMALL_PICTURE else 4
+    for batch in readable_batches(photos, load, size, on_error):
+        group, x = [photo for photo, _ in batch], scanner.inputs(torch.stack([inputs for _, (_, inputs) in batch]))
+        z, noisy = scanner.encode(x), [None] * len(x) if quick else _noisy_features(scanner, group, x).unbind(1)
         for index, (photo, (view, _)) in enumerate(batch):
-            asked = (argue_for or {}).get(photo, ())
-            yield _explanation(model, patches, photo, view, maps[index], noisy[:, index], matches[index], asked)
+            yield _explanation(model, patches, photo, view, z[index], noisy[index], (argue_for or {}).get(photo, ()))
 
 
-@torch.no_grad()
-def _clean_and_noisy_maps(scanner: Scanner, photos: list[Photo], pixels: Tensor) -> tuple[Tensor, Tensor, list[float]]:
-    """Exact maps (photos, prototypes, h, w), fast ones for each noisy trial, and each photo's familiarity."""
-    x = scanner.inputs(pixels)
+def _noisy_features(scanner: Scanner, photos: list[Photo], x: Tensor) -> Tensor:
+    """(trials, photos, channels, h, w): z of noisy copies, which need not be exact."""
     noisy = torch.cat([with_noise(x, photos, NOISE_SIGMA, trial) for trial in range(NOISE_TRIALS)])
-    trials = scanner.model.compare(replace(scanner, precision="auto").encode(noisy))
-    maps = scanner.model.compare(z := scanner.encode(x))
-    matches = familiarity(scanner.model, scanner.model.head.scores(maps), z)
-    return maps, trials.unflatten(0, (NOISE_TRIALS, -1)), matches.tolist()
+    return replace(scanner, precision="auto").encode(noisy).unflatten(0, (NOISE_TRIALS, -1))
 
 
 @torch.no_grad()
@@ -143,20 +142,23 @@ def _explanation(
     patches: Patches | None,
     photo: Photo,
     view: View,
-    maps: Tensor,
-    noisy: Tensor,
-    match: float,
+    z: Tensor,
+    noisy: Tensor | None,
     asked: Sequence[int],
 ) -> ExplanationData:
     names, classes = model.label_names, dict(enumerate(model.prototype_classes.tolist()))
-    geometry, scores = model.geometry, model.head.scores(maps[None])[0]
+    geometry, maps = model.geometry, model.compare(z[None])[0]
+    scores = model.head.scores(maps[None])[0]
+    match = float(familiarity(model, scores[None], z[None]))
     logits = model.head(scores)
     best = logits.topk(min(2, len(logits))).indices
     ranked = best.new_tensor(list(dict.fromkeys([*asked, *best.tolist()]))[:2])
     weights = model.head.class_weights(ranked)
     used = (weights != 0).any(0).nonzero()[:, 0]
     points = geometry.peaks(maps[used]).cpu()
-    steady = geometry.stays_put(points, geometry.peaks(noisy[:, used]).cpu()).double().mean(0).tolist()
+    steady: list[Any] = [None] * len(used)
+    if noisy is not None:
+        steady = geometry.stays_put(points, geometry.peaks(model.compare(noisy, used)).cpu()).double().mean(0).tolist()
 
     corners = geometry.in_original(geometry.boxes(points).view(-1, 2, 2), view.region)
     corners = corners.clamp(min=0).minimum(torch.tensor(view.size)).round().long().flatten(1)

@@ -29,16 +29,17 @@ class _WithEvidence(nn.Module):
 
     def __init__(self, model: PrototypeNet) -> None:
         super().__init__()
-        self.model, self.geometry = model, model.geometry
+        self.model, self.geometry, self.record = model, model.geometry, model.record
         self.threshold = -torch.inf if model.record.familiar_above is None else model.record.familiar_above
         self.register_buffer("weights", model.head.class_weights().detach().clone())
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        maps = self.model.similarity_maps(image)
+        maps = self.model.compare(z := self.model.forward_features(image))
         scores = self.model.head.scores(maps)
         logits = self.model.head(scores)
         contributions = scores * self.weights[logits.argmax(1)]
-        return logits, maps, contributions, self._boxes(maps), familiarity(self.model, scores) < self.threshold
+        unfamiliar = familiarity(self.model, scores, z, self.record) < self.threshold
+        return logits, maps, contributions, self._boxes(maps), unfamiliar
 
     def _boxes(self, maps: Tensor) -> Tensor:
         """(batch, prototypes, 4) in the input's pixels. A few maps are enlarged at a time, to save memory."""
@@ -101,7 +102,7 @@ def _metadata(model: PrototypeNet) -> dict[str, Any]:
     return {
         "label_names": model.label_names,
         "prototype_classes": model.prototype_classes.tolist(),
-        "prototype_names": getattr(model, "prototype_names", [""] * len(model.prototype_classes)),
+        "prototype_names": model.prototype_names,
         "preprocessing": preprocessing
         | {"pixel_range": [0, 1], "crop": record.crop, "pixel_scale": record.pixel_scale},
         "familiar_above": record.familiar_above,

@@ -65,6 +65,7 @@ class Cases:
             "prototype": index,
             "key": key,
             "finding": summary.finding(piece, won),
-            **{name: round(getattr(piece, name), 4) for name in ("similarity", "weight", "stability")},
+            **{name: round(getattr(piece, name), 4) for name in ("similarity", "weight")},
+            "stability": piece.stability,
             **spot(geometry, geometry.in_frame(piece.peak, explanation.region), explanation.maps[index]),
         }

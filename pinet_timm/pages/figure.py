@@ -81,7 +81,9 @@ def _headings(
         below = sheet.text(x, below + 0.07, width, summary.finding(piece, True), 6)
         product = f"similarity {_number(round(100 * piece.similarity))} × {_number(round(100 * piece.weight))}"
         below = sheet.text(x, below, width, product, 6, color=_GREY)
-        ends.append(sheet.text(x, below, width, f"stable under noise: {piece.stability:.0%}", 6, color=_GREY))
+        if piece.stability is not None:
+            below = sheet.text(x, below, width, f"stable under noise: {piece.stability:.0%}", 6, color=_GREY)
+        ends.append(below)
     return max(ends)
 
 

@@ -52,8 +52,8 @@ def replace_with_patches(
     """
     head, label = scanner.model.head, int(scanner.model.prototype_classes[prototypes[0]])
     rows = (scanner.labels(photos) == label).nonzero()[:_CLASS_PHOTOS, 0]
-    z = torch.cat([z for _, z in scanner.features([photos[row] for row in rows])])
-    others = [photo for photo in photos if photo.label != photos[rows[0]].label]
+    z = torch.cat([z for _, z in scanner.features([photos[row] for row in rows.tolist()])])
+    others = [photo for photo in photos if photo.label != scanner.model.label_names[label]]
     others_z = torch.cat([z for _, z in scanner.features(scanner.sample(others, _OTHER_PHOTOS, seed))])
     patches = as_patches(z).flatten(0, 1)
     drawn = torch.randperm(len(patches), generator=runtime.seeded(seed, "telling", label))[:_CANDIDATES]

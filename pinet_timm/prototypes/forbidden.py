@@ -118,12 +118,12 @@ class Sightings:
         generator, showing = runtime.seeded("swapped"), self.seen.any(1)
         if showing.all() or not showing.any():
             return
-        labels = scanner.labels(self.photos)
+        labels, pixels = scanner.labels(self.photos), scanner.loader.pixels
         for hosts in chunks([turn % len(self.photos) for turn in range(count)], scanner.batch_size):
             made = []
             for host in hosts:
                 donor = int(torch.multinomial((showing != showing[host]).float(), 1, generator=generator))
                 places = self.places[host if showing[host] else donor]
                 region = F.interpolate(places[None, None].float(), scanner.model.img_size)[0] > 0
-                made.append(torch.where(region, *(scanner.loader.pixels(self.photos[one]) for one in (donor, host))))
+                made.append(pixels(self.photos[donor]).where(region, pixels(self.photos[host])))
             yield scanner.encode(scanner.inputs(torch.stack(made))), labels[list(hosts)]

@@ -39,7 +39,7 @@ Question = tuple[Photo, int]  # a photo, and the prototype whose highlight on it
 def share_to_rate(similarity: Tensor, mask: Tensor) -> float:
     """What the rubric asks of a map (h, w): the share of its highlight that is on `mask` (FRAME, FRAME).
 
-    A highlight is 5% of the photo, and cannot lie mostly on a crack. For so small an object it is the share that is lit.
+    A highlight is 5% of the photo, and cannot lie mostly on a crack. For so small an object, the lit share counts.
     """
     lit = mask.flatten()[hot_region(similarity[None])[1]].sum() / mask.sum()
     return max(float(activation_precision(similarity[None], mask)), float(lit))

@@ -63,7 +63,7 @@ def _scatter(lit: Tensor) -> Tensor:
 
 
 def _far_apart(points: Tensor, suspicion: Tensor, generator: torch.Generator) -> Iterator[int]:
-    """The seeding of k-means++: a point is drawn by its squared distance from those so far, and in turn by suspicion."""
+    """As in k-means++, a point is drawn by its squared distance from those so far, and in turn by suspicion."""
     odds = torch.full((len(points),), 1e30)
     for turn in range(len(points)):
         index = int(torch.multinomial(odds / odds.max() * suspicion ** (turn % 2), 1, generator=generator))

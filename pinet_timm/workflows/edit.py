@@ -113,7 +113,7 @@ def _change(scanner: Scanner, train: list[Photo], asked: Edits, pins: list[Tenso
         measure_usual(scanner, sample)
     if sightings and (alike := sightings.offenders(scanner)):
         logger.warning(
-            "These prototypes of the new model also lie on a forbidden look, so fine-tuning or repair will move them: %s.",
+            "Prototypes %s of the new model also lie on a forbidden look, so fine-tuning or repair will move them.",
             " ".join(map(str, alike)),
         )
     refit_weights(model, features)

@@ -79,12 +79,13 @@ def explain(
     *,
     source_names: bool = True,
     max_error: float = MAX_ERROR,
+    quick: bool = False,
 ) -> Explanation:
     """Explain one photo: a file or a Pillow image.
 
     A model trained on box crops needs the object's `box` (x0, y0, x1, y1), or `already_cropped`. Pages and
     figures name the training photos that prototypes came from, unless `source_names` is off. `max_error` is as for
-    `predict`.
+    `predict`. `quick` leaves out the noisy copies, so that each `stability` is None, and allows bf16.
     """
     photos = gather_photos(image)
     if len(photos) > 1:
@@ -92,7 +93,7 @@ def explain(
     photo = replace(photos[0], box=box) if box else photos[0]
     model = load_model(model)
     rule = ReviewRule.of([model], max_error)
-    (found,) = explanations(model, [photo], already_cropped, source_names=source_names)
+    (found,) = explanations(model, [photo], already_cropped, source_names=source_names, quick=quick)
     return Explanation(**vars(found), rule=rule)
 
 
@@ -106,13 +107,14 @@ def explain_all(
     figures: bool | str | Sequence[str] = False,
     source_names: bool = True,
     max_error: float = MAX_ERROR,
+    quick: bool = False,
     overwrite: bool = False,
     on_error: OnError = None,
 ) -> Path:
     """Write `index.html` and `explanations.json` to the folder `output`, and return the page's path.
 
     With `figures`, each photo also gets a PNG in `figures/`, or a file in each format named: "png", "pdf" or "svg".
-    Photos that go to `on_error` are listed on the page and in the JSON. The other arguments are as for `predict`.
+    Photos that go to `on_error` are listed on the page and in the JSON. The rest is as for `explain` and `predict`.
     """
     formats = _formats(figures)
     with writing_folder(output, REPORT, overwrite) as folder:
@@ -134,7 +136,7 @@ def explain_all(
             on_error(error)
 
         pixels = MOST_PIXELS if formats else min(MOST_PIXELS, page.album.useful_pixels)
-        stream = explanations(model, photos, already_cropped, note, source_names, pixels)
+        stream = explanations(model, photos, already_cropped, note, source_names, pixels, quick=quick)
         for number, found in enumerate(progress(stream, "Explaining", len(photos)), 1):
             explanation = Explanation(**vars(found), rule=rule)
             page.add(explanation)

@@ -30,7 +30,7 @@ _STEPS = 100
 def add_classes(
     scanner: Scanner, photos: Sequence[Photo], names: Sequence[str], recipe: Recipe, seed: int
 ) -> Patches | None:
-    """Put the classes `names` after the model's own. Returns the patches of all prototypes, if the model had its own."""
+    """Put the classes `names` after the model's own. Returns every prototype's patch, if the model had patches."""
     logger.info("Adding %s. The backbone is not trained, so that the other classes stay as they are.", listing(names))
     model, patches = scanner.model, Patches.of(scanner.model)
     projected, old, first = model.record.projected, model.num_classes, len(model.prototype_names)
@@ -96,7 +96,8 @@ def _start_at_landmarks(
 def _nearest_origins(scanner: Scanner, photos: Sequence[Photo], label: int) -> Tensor:
     """(n, 3): a different near patch in `photos` for each prototype of the class `label`."""
     rows, own = (scanner.labels(photos) == label).nonzero()[:, 0], scanner.model.head.members[label]
-    origins = patches_apart(scanner, [photos[row] for row in rows], scanner.model.head.bank()[own])
+    origins = patches_apart(scanner, [photos[row] for row in rows.tolist()], scanner.model.head.bank()[own])
     if len(origins) < len(own):
-        raise PinetError(f"{photos[rows[0]].label!r} has too few patches for {len(own)} prototypes. Use fewer.")
+        name = scanner.model.label_names[label]
+        raise PinetError(f"{name!r} has too few patches for {len(own)} prototypes. Use fewer.")
     return torch.cat([rows[origins[:, :1]], origins[:, 1:]], 1)

@@ -71,7 +71,7 @@ def refine(
             )
 
         if ratings is None:
-            rated, judge, about = list[Rating](), Judge.load(str(reward), scanner), {}
+            rated, judge, about = list[Rating](), Judge.load(str(reward), scanner), dict[str, Any]()
         else:
             paths = [Path(path) for path in ([ratings] if isinstance(ratings, str | Path) else ratings)]
             rated = read_ratings(paths, model, train)
@@ -103,7 +103,7 @@ def refine(
         stages.measure("Retrained" if retrain else "Projected", scanner)
 
         patches = source_patches(scanner, train, origins)
-        report = {"reward": about, "photos": f"{len(shown)} {kind} photos", "stages": stages.figures}
+        report: dict[str, Any] = {"reward": about, "photos": f"{len(shown)} {kind} photos", "stages": stages.figures}
         report |= changes.settle(scanner, patches, actions) | {"held_out_photos": len(held_out)}
         report["warnings"] = stages.warnings() + ([] if about.get("passed", True) else [about["verdict"]])
         how = f"{about['ratings']} ratings, {about['simulated']} of them simulated" if about else "a saved reward model"
@@ -123,6 +123,6 @@ def _checked_judge(
     check = judge.learn(scanner, ratings)
     if not (check.passed or (force and can_teach(ratings))):
         raise PinetError(f"{check.verdict()} Nothing was changed.")
-    about = {"ratings": len(ratings), "simulated": sum(rating.rater == SIMULATED for rating in ratings)}
+    about: dict[str, Any] = {"ratings": len(ratings), "simulated": sum(one.rater == SIMULATED for one in ratings)}
     about |= {"pair_accuracy": check.pair_accuracy, "support": check.support, "passed": check.passed}
     return judge, about | {"verdict": check.verdict()}

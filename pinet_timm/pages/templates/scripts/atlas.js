@@ -71,15 +71,15 @@ function entry(prototype) {
     isStray(prototype) && "fires on other classes",
     unchecked(prototype) && "not checked",
   ];
-  const title = following(h("span"), () => (nameOf(prototype) ? [`${index}: `, named(nameOf(prototype))] : `Prototype ${index}`));
+  const title = following(h("span"), () =>
+    nameOf(prototype) ? [`${index}: `, named(nameOf(prototype))] : `Prototype ${index}`,
+  );
   const detail = [title, h("br"), `weight ${fixed(weightOf(prototype))}`];
   const fate = following(h("span"), () => fateOf(prototype) !== "keep" && flag(`to ${fateOf(prototype)}`));
-  return card(
-    view && closeUp({ ...view, box: null, alt: "" }, true),
-    listing(labelsOf(prototype)),
-    detail,
-    [flags.filter(Boolean).map(flag), fate],
-  );
+  return card(view && closeUp({ ...view, box: null, alt: "" }, true), listing(labelsOf(prototype)), detail, [
+    flags.filter(Boolean).map(flag),
+    fate,
+  ]);
 }
 
 const ofClass = ({ label }) => ({ key: label, title: label, test: (prototype) => labelsOf(prototype).includes(label) });

@@ -38,10 +38,11 @@ function details(which, row) {
     `Similarity ${fixed(row.similarity)} × weight ${fixed(row.weight)}`,
     usual !== 0 && `Match ${fixed(match)}, less the usual ${fixed(usual)}`,
     // A part that the photo lacks has no place to stay in.
-    row.similarity >= 0 && [
-      2 * stayed < trials && [flag("unsteady"), " "],
-      `Stays put in ${stayed} of ${trials} noisy copies`,
-    ],
+    row.similarity >= 0 &&
+      row.stability !== null && [
+        2 * stayed < trials && [flag("unsteady"), " "],
+        `Stays put in ${stayed} of ${trials} noisy copies`,
+      ],
     (name || source?.name) && [
       name ? `Prototype ${row.prototype}` : "Prototype",
       source?.name && [" from ", named(source.name)],
