@@ -11,6 +11,7 @@ from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, HfHubHTTP
 from pinet_timm.errors import PinetError
 
 _PATIENCE, _MEMORY = 3.0, 20.0  # seconds
+_LONGEST_TIMEOUT = 86_400  # the client overflows on one of weeks, which is how people say "never"
 _last_asked, _answered = -float("inf"), threading.Event()
 
 
@@ -38,8 +39,8 @@ def hub_answers() -> bool:
 @contextmanager
 def downloading(name: str) -> Iterator[None]:
     """Within the block, downloads use the cache alone if the Hub does not answer, and fail with a PinetError."""
-    offline = constants.HF_HUB_OFFLINE
-    constants.HF_HUB_OFFLINE = not hub_answers()
+    before = constants.HF_HUB_OFFLINE, constants.HF_HUB_ETAG_TIMEOUT
+    constants.HF_HUB_OFFLINE, constants.HF_HUB_ETAG_TIMEOUT = not hub_answers(), min(before[1], _LONGEST_TIMEOUT)
     try:
         yield
     except LocalEntryNotFoundError as error:
@@ -53,4 +54,4 @@ def downloading(name: str) -> Iterator[None]:
             f"Found neither a folder nor a Hub model {name}. Check the name; for a private model, run `hf auth login`."
         ) from error
     finally:
-        constants.HF_HUB_OFFLINE = offline
+        constants.HF_HUB_OFFLINE, constants.HF_HUB_ETAG_TIMEOUT = before

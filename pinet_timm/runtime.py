@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from accelerate import PartialState
@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from pinet_timm.devices import memory_format
 from pinet_timm.errors import PinetError
 
-T = TypeVar("T")
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -49,13 +48,13 @@ def autocast(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, _DTYPES[precision] if enabled else None, enabled=enabled)
 
 
-def my_share(items: Sequence[T]) -> Sequence[T]:
+def my_share[T](items: Sequence[T]) -> Sequence[T]:
     """This process's run of `items`. `from_all` joins the results in the original order."""
     rank, count = processes().process_index, processes().num_processes
     return items[len(items) * rank // count : len(items) * (rank + 1) // count]
 
 
-def from_all(results: list[T]) -> list[T]:
+def from_all[T](results: list[T]) -> list[T]:
     return gather_object(results) if processes().num_processes > 1 else results
 
 

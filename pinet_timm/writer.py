@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -22,7 +22,6 @@ from pinet_timm.errors import PinetError
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 WORK = ".pinet-work"
 
 
@@ -157,7 +156,7 @@ def writing_file(path: str | Path, is_ours: Callable[[Path], object], wait: floa
 
 
 @contextmanager
-def on_first_process(output: AbstractContextManager[T]) -> Iterator[T | None]:
+def on_first_process[T](output: AbstractContextManager[T]) -> Iterator[T | None]:
     """For work that all processes share: the first opens `output`, the others get None, and a refusal stops all."""
     from pinet_timm import runtime  # which loads torch
 

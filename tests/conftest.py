@@ -3,6 +3,8 @@ import shutil
 
 # Before torch loads: the tests run side by side, and their subprocesses inherit this.
 os.environ["OMP_NUM_THREADS"] = "1"
+# For the downloads that tests make through timm itself. The Hub's client overflows on a timeout of weeks.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
 import pytest
 from fake_hub import FakeHub

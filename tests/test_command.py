@@ -126,5 +126,5 @@ def test_no_network_gets_a_line_that_says_so(creatures, tmp_path):
 def test_the_demo_ends_by_naming_a_page(open_page, tmp_path):
     outcome = pinet("demo", "--output", tmp_path, "--model", TINY)
     assert outcome.out.splitlines()[-1] == f"Open {tmp_path / 'report/index.html'}"
-    assert open_page(tmp_path / "report/index.html").locator(".list button").count() == 40
+    assert open_page(tmp_path / "report/index.html").locator(".cards a").count() == 40
     assert pinet_timm.load_model(tmp_path / "model").record.results["accuracy"] >= 90

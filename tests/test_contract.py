@@ -146,7 +146,7 @@ def test_contract(name):
 def test_the_papers_backbones_and_other_favourites_run_at_224(name):
     model = run_on_meta(name)
     assert model.img_size == (224, 224)
-    assert model.imagine(torch.empty(2, 3, 224, 224, device="meta")).shape[2] in (14, 16)
+    assert model.imagine(torch.empty(2, 3, 224, 224, device="meta")).shape[2] in ((14, 16) if "vit" in name else (28,))
 
 
 @pytest.mark.sweep

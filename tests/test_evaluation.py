@@ -176,7 +176,7 @@ def test_rounding_errors_do_not_add_up_in_an_ensemble(run, creatures, monkeypatc
 
     monkeypatch.setattr(Scanner, "encode", exact_but_noted)
     for member in members:
-        member.head.register_forward_hook(lambda _, __, out: out / 3 + 0.08 * reduced[0] * (out == out.amax(1, True)))
+        member.head.register_forward_hook(lambda _, __, out: out / 6 + 0.08 * reduced[0] * (out == out.amax(1, True)))
     fast, exact = (
         [p.probability for p in pinet_timm.predict(members[0], creatures / "images", others=members[1:], precision=how)]
         for how in ("bf16", "fp32")

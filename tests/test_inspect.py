@@ -92,7 +92,7 @@ def test_a_wide_input_in_every_command(strips, tmp_path, caplog, monkeypatch):
         "explain run data/dent/0.png --output page",
         "prototypes run data --output atlas",
         "rate run data --ratings ratings.csv --simulate 20",
-        "refine run data --ratings ratings.csv --output refined --no-retrain",
+        "refine run data --ratings ratings.csv --output refined --no-retrain --force",
         "train data --model run --output tuned --epochs 1 --crop box",
     ):
         outcome = pinet(*line.split())

@@ -71,7 +71,7 @@ def test_it_is_scored_shown_pruned_and_refined(trained, creatures, tmp_path):
     report = pinet_timm.prune(folder, creatures, tmp_path / "pruned", keep=0.6)
     assert len(pinet_timm.load_model(tmp_path / "pruned").bank()) == report["prototypes_after"] < len(model.bank())
     pinet_timm.simulate_ratings(folder, creatures, tmp_path / "ratings.csv", 40)
-    pinet_timm.refine(folder, creatures, tmp_path / "refined", tmp_path / "ratings.csv", epochs=1)
+    pinet_timm.refine(folder, creatures, tmp_path / "refined", tmp_path / "ratings.csv", epochs=1, force=True)
     refined = pinet_timm.load_model(tmp_path / "refined")
     assert len(Patches.of(refined).sources) == len(model.bank())
     assert refined.head.branches(refined.bank()).tolist() == model.head.branches(model.bank()).tolist()

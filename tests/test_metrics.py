@@ -90,7 +90,7 @@ def test_on_target_weighs_positive_contributions_and_allows_eight_pixels():
     assert metrics.on_target(maps, -torch.ones(4), target) == 0
 
 
-@pytest.mark.parametrize(("mixed", "inside"), [(0.0, 100), (1.0, 100 * 72**2 / 224**2)])
+@pytest.mark.parametrize(("mixed", "inside"), [(0.0, 100), (1.0, 100 * 86**2 / 224**2)])
 def test_inside_and_outside_tell_local_features_from_global_ones(mixed, inside, tmp_path):
     """Each class is one flat colour, and a cell is either its own pixels or the mean of the photo."""
     photos = []
@@ -102,5 +102,5 @@ def test_inside_and_outside_tell_local_features_from_global_ones(mixed, inside, 
     scanner, middle = Scanner.for_data(model, photos), torch.zeros(14, 14)
     middle[7, 7] = 1
     scanner.encode = lambda x: torch.lerp(F.avg_pool2d(x, 16), x.mean((2, 3), keepdim=True), mixed) + middle
-    expected = {"inside": inside, "outside": 100 - inside, "box_area": 100 * 72**2 / 224**2}
+    expected = {"inside": inside, "outside": 100 - inside, "box_area": 100 * 86**2 / 224**2}
     assert locality(scanner, photos, 0) == pytest.approx(expected, abs=0.01)

@@ -82,11 +82,11 @@ def test_an_unreadable_file_is_listed_but_is_no_entry(report, open_page):
     assert entries[0]["unreadable"] == [{"image": name, "error": "not an image in a known format"}]
 
 
-def test_a_page_names_the_files_when_none_can_be_read_but_replaces_no_report(run, open_page, tmp_path):
+def test_when_no_photo_can_be_read_no_report_is_written_or_replaced(run, tmp_path):
     (tmp_path / "torn.jpg").write_text("not a photo")
     command = ("--output", tmp_path / "report", "--overwrite")
     assert pinet("explain", run, tmp_path / "torn.jpg", *command).code == 1
-    expect(open_page(tmp_path / "report/index.html").locator("main")).to_contain_text("torn.jpg: not an image")
+    assert not (tmp_path / "report").exists()
     assert pinet("explain", run, write_photos(tmp_path / "good", ["a.png"]), *command).code == 0
     assert pinet("explain", run, tmp_path / "torn.jpg", *command).code == 1
     assert len(json.loads((tmp_path / "report/explanations.json").read_text())) == 1

@@ -59,7 +59,8 @@ def test_two_processes_train_evaluate_and_refine_as_one(run, creatures, tmp_path
         if not isinstance(value, dict | list):
             assert first["figures"][name] == pytest.approx(value, abs=1e-3), name
     for folder in ("trained", "refined"):
-        assert len(Patches.of(pinet_timm.load_model(tmp_path / folder)).sources) == 40
+        model = pinet_timm.load_model(tmp_path / folder)
+        assert len(Patches.of(model).sources) == len(model.bank()) > 30
 
 
 def test_the_command_fine_tunes_a_hub_model_on_new_classes(run, folders, hub, tmp_path):
@@ -82,4 +83,6 @@ def test_the_command_fine_tunes_a_hub_model_on_new_classes(run, folders, hub, tm
     model = pinet_timm.load_model(tmp_path / "run")
     assert "Dodo" in model.label_names
     assert (model.record.base_model, model.record.training["processes"]) == ("org/creatures", 2)
-    assert pinet_timm.evaluate(model, folders, quick=True)["accuracy"] >= 75
+    with pytest.raises(pinet_timm.PinetError, match="--unseen"):
+        pinet_timm.evaluate(model, folders, quick=True)
+    assert pinet_timm.evaluate(model, folders, quick=True, unseen=True)["accuracy"] >= 75

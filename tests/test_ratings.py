@@ -79,7 +79,7 @@ def test_simulated_ratings_are_marked_and_belong_to_one_model(run, runs, creatur
     assert "another model" in pinet("refine", other, creatures, "--ratings", file, "--output", tmp_path / "out").err
     assert "another model" in pinet("rate", other, creatures, "--ratings", file).err
     assert (
-        "needs a mask" in pinet("rate", run, creatures / "images", "--ratings", tmp_path / "b.csv", "--simulate", 9).err
+        "with masks" in pinet("rate", run, creatures / "images", "--ratings", tmp_path / "b.csv", "--simulate", 9).err
     )
 
 
@@ -103,5 +103,5 @@ def test_the_check_against_figures_worked_out_by_hand():
     assert (perfect.pair_accuracy, perfect.sureness, perfect.missing) == (100, pytest.approx(3), 0)
     assert perfect.support == pytest.approx((1 - 1 / 3) / 0.7)
     assert (backwards.pair_accuracy, backwards.passed, backwards.missing) == (0, False, 30)
-    assert Check(100, 60.0, 1.77).missing == 100  # (2.5 / 1.77) squared is just under 2
+    assert Check(100, 60.0, 1.5).missing == 180  # (2.5 / 1.5) squared is 2.78
     assert "alike" in Check.of(ratings.float(), ratings * 0 + 5).verdict()

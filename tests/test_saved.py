@@ -46,5 +46,6 @@ def test_a_reward_model_opens(saved):
 
 
 def test_ratings_open(saved):
-    report = pinet_timm.refine(saved / "model", saved / "photos", saved / "new", saved / "ratings.csv", retrain=False)
+    given = {"ratings": saved / "ratings.csv", "retrain": False, "force": True}  # they are too few to pass the check
+    report = pinet_timm.refine(saved / "model", saved / "photos", saved / "new", **given)
     assert report["reward"]["ratings"] == expected(saved, "ratings")

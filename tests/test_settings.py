@@ -18,7 +18,7 @@ def unflipped(creatures, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("recipe", "lr_neck"), [(None, 1e-5), ("default", 3e-4)])
+@pytest.mark.parametrize(("recipe", "lr_neck"), [(None, 1e-5), ("default", 1e-3)])
 def test_fine_tuning_keeps_the_models_settings(recipe, lr_neck, unflipped, creatures, tmp_path):
     recorded = train_tiny(creatures, tmp_path / "run", unflipped, recipe=recipe).record.training["settings"]
     names = ("flip", "prototypes_per_class", "denoise", "lr_neck")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from PIL import Image
 
@@ -20,7 +19,6 @@ from pinet_timm.errors import PinetError, listing
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 ImageLike = str | Path | Image.Image | Photo
 Images = ImageLike | Iterable[ImageLike]
 OnError = Callable[[UnreadablePhoto], None] | None
@@ -69,7 +67,7 @@ def _with_boxes(photos: list[Photo], table: Path) -> list[Photo]:
     return [replace(photo, box=found.get(name, (0, 0, 0, 0))) for photo, name in zip(photos, names)]
 
 
-def readable_batches(
+def readable_batches[T](
     photos: Sequence[Photo], load: Callable[[Photo], T], size: int, on_error: OnError
 ) -> Iterator[list[tuple[Photo, T]]]:
     """Yield batches of photos with what `load` gives. Unreadable ones go to `on_error`, or raise without it."""

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,11 +19,8 @@ from pinet_timm.devices import laid_out, send
 CACHE_MB = 1024
 _THREADS = min(8, os.cpu_count() or 1)
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def ahead(function: Callable[[T], R], items: Iterable[T], depth: int = 64) -> Iterator[R]:
+def ahead[T, R](function: Callable[[T], R], items: Iterable[T], depth: int = 64) -> Iterator[R]:
     """Map `function` over `items` in threads and in order, never more than `depth` results ahead of the reader."""
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(_THREADS)
@@ -38,7 +35,7 @@ def ahead(function: Callable[[T], R], items: Iterable[T], depth: int = 64) -> It
         pool.shutdown(cancel_futures=True)
 
 
-def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
+def chunks[T](items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 

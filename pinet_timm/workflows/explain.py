@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -25,8 +24,6 @@ from pinet_timm.prototypes.confidence import MAX_ERROR
 from pinet_timm.runs.store import ModelLike, load_model
 from pinet_timm.workflows.new_photos import new_photos
 from pinet_timm.writer import writing_file, writing_folder
-
-logger = logging.getLogger(__name__)
 
 MAX_PHOTOS = 5000
 
@@ -145,12 +142,11 @@ def explain_all(
             for kind in formats:
                 (folder.stage / FIGURES).mkdir(exist_ok=True)
                 (folder.stage / FIGURES / f"{number:04}-{stem}.{kind}").write_bytes(_figure(explanation, kind))
-        if records:
-            # Readers take every entry of the list for a prediction, so the unreadable files get none of their own.
-            records[0] = json.dumps(json.loads(records[0]) | {"unreadable": unreadable})
-        elif folder.ours:
-            logger.warning("No photo could be read, so the earlier report in %s stays as it was.", output)
-            return folder.path / PAGE
+        if not records:
+            reasons = "".join(f"\n  {one['image']}: {one['error']}" for one in unreadable)
+            raise PinetError(f"No photo could be read, so nothing was written.{reasons}")
+        # Readers take every entry of the list for a prediction, so the unreadable files get none of their own.
+        records[0] = json.dumps(json.loads(records[0]) | {"unreadable": unreadable})
         (folder.stage / DATA).write_text("[\n" + ",\n".join(records) + "\n]\n", "utf-8")
         (folder.stage / PAGE).write_text(page.html(unreadable), "utf-8")
         folder.commit()
