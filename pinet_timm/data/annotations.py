@@ -145,7 +145,7 @@ def _values(image: Image.Image) -> np.ndarray:
         indices = np.asarray(image)
         if (indices.min(), indices.max()) == (1, 3) or (colours == (0, 0, 0, 255)).all():
             return indices
-    if colours[..., 3].min() < max(colours[..., 3].max(), 1):  # It is painted on a clear sheet.
+    if int(colours[..., 3].min()) < max(int(colours[..., 3].max()), 1):  # It is painted on a clear sheet.
         return colours[..., 3]
     if np.ptp(colours[..., :3], axis=2).max() <= 16:
         return colours[..., :3].max(2)

@@ -133,7 +133,7 @@ export function glossary() {
     "A piece's points are its similarity times its weight, and a class's points are their sum and nothing else. ",
     "Similarity is how well the photo's best part matches the prototype",
     usual ? ", less what is usual in other classes, so a missing part counts against. " : ". ",
-    "The outline marks that part, but the model also sees what lies around it. ",
+    "The outline marks that part, though what lies around it can count too. ",
     `It stays put if noise moves it by less than ${DATA.noise.within}% of the picture.`,
   );
 }
