@@ -34,7 +34,7 @@ def test_the_examples_run(page, creatures, folders, tmp_path, monkeypatch):
             continue
         for words in filter(None, (shlex.split(line, comments=True) for line in code.splitlines())):
             assert words[0] == "pinet"
-            if words[1] == "train":
+            if words[1] in ("train", "crossval"):
                 words += ["--img-size", SIZE, *["--model", TINY] * ("--model" not in words)]
             outcome = pinet(*words[1:])
             assert outcome.code == 0, (words, outcome.err)

@@ -80,13 +80,13 @@ class Sightings:
         return 1 - F.adaptive_max_pool2d(self.places.float(), GRID)
 
     def offenders(self, scanner: Scanner) -> list[int]:
-        """The prototypes whose best matches in their own class mostly lie on a forbidden look."""
+        """The prototypes that mostly peak on a forbidden look in their own class, or do so in their best matches."""
         survey, classes = Survey.of(scanner, self.photos), scanner.model.prototype_classes.tolist()
         on_look, found = self.places.flatten(1).gather(1, survey.cells.long()), []
         for index, label in enumerate(classes):
             rows = (survey.labels == label).nonzero()[:, 0]
             best = survey.scores[rows, index].topk(max(1, round(_BEST_MATCHES * len(rows)))).indices
-            if on_look[rows[best], index].float().mean() > 0.5:
+            if any(on_look[among, index].float().mean() > 0.5 for among in (rows, rows[best])):
                 found.append(index)
         return found
 
