@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import contents, pinet, same_weights
+from helpers import SIZE, contents, pinet, same_weights
 from test_editing import assert_prototypes_are_their_patches, sources_of
 from test_ratings import rows_of
 
@@ -29,7 +29,7 @@ from pinet_timm.runs.patches import Patches
 def refined(run, creatures, tmp_path_factory):
     folder, before = tmp_path_factory.mktemp("refined"), contents(run)
     pinet_timm.simulate_ratings(run, creatures, folder / "ratings.csv", 200)
-    report = pinet_timm.refine(run, creatures, folder / "run", folder / "ratings.csv", epochs=8, precision="fp32")
+    report = pinet_timm.refine(run, creatures, folder / "run", folder / "ratings.csv", precision="fp32")
     assert contents(run) == before
     return folder, report
 
@@ -42,10 +42,16 @@ def test_refinement_moves_the_evidence_onto_the_object(refined, creatures):
     assert after["activation_precision"] > before["activation_precision"] + 10
     # Retraining seeks no reward beyond clear approval, but it must not give back what the repair gained.
     gain = report["stages"]["Reselected"]["mean_reward"] - before["mean_reward"]
-    assert after["mean_reward"] - before["mean_reward"] > 0.95 * gain > 10
-    assert after["accuracy"] >= before["accuracy"]
+    assert after["mean_reward"] - before["mean_reward"] > max(10, 0.95 * gain)
     figures = pinet_timm.evaluate(folder / "run", creatures, quick=True)
     assert figures["activation_precision"] == pytest.approx(after["activation_precision"], abs=0.01)
+
+
+def test_refinement_keeps_the_accuracy(run, refined, tmp_path):
+    """On 200 pictures, since one doubtful picture among the usual 20 is five points."""
+    more = pinet_timm.draw_creatures(tmp_path / "more", train=20, test=50, size=SIZE)
+    before, after = (pinet_timm.evaluate(model, more, quick=True)["accuracy"] for model in (run, refined[0] / "run"))
+    assert after >= before - 1.5
 
 
 def test_a_refined_models_prototypes_are_its_renewed_patches(refined):

@@ -49,7 +49,9 @@ def _extra(module: str, what: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ValueError(f"{what} needs the extra pinet-timm[{extra}]: pip install {module.replace('_', '-')}") from error
+        raise ValueError(
+            f"{what} needs the extra pinet-timm[{extra}]: pip install {module.replace('_', '-')}"
+        ) from error
 
 
 def _open_dicom(content: bytes) -> Image.Image:

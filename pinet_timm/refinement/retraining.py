@@ -11,32 +11,39 @@ from pinet_timm.methods.recipe import Recipe, get_recipe, recipe_of
 from pinet_timm.models.heads.usual import UsualHead
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.prototypes.anchors import peak_places
-from pinet_timm.prototypes.highlights import reward
 from pinet_timm.prototypes.projection import project
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.refinement import tuning
+from pinet_timm.refinement.refocusing import refocus
 from pinet_timm.refinement.verdicts import Verdicts
 from pinet_timm.training.loop import Loop
 from pinet_timm.training.processes import accelerator_for
 
 _EPOCHS, _FEWEST_STEPS = 4, 140
-_REWARD_WEIGHT, _HOLD = 60.0, 5.0
-_RADIUS = 0.6  # how far a prototype of length 1 may move, with full support
-_APPROVED = 0.75  # higher approval earns no more, or every peak would drift to the surest place
 
 
 def retrain(
-    frozen: Scanner, photos: Sequence[Photo], approval: Tensor, verdicts: Verdicts, recipe: Recipe, seed: int
+    frozen: Scanner,
+    photos: Sequence[Photo],
+    approval: Tensor,
+    verdicts: Verdicts,
+    former_scores: Tensor,
+    recipe: Recipe,
+    seed: int,
 ) -> tuple[Tensor, Scanner]:
     """Retrain and project the model of `frozen`. Returns the origins, and a scanner whose cache is still true.
 
-    The default model's features each come from their own box, so its prototypes alone need to move. The features of
+    The default model's features each come from their own box, so its neck alone needs to change. The features of
     other models carry the whole photo, and their backbone has to unlearn what raters refused.
+
+    Args:
+        former_scores: (photos, prototypes), from before the repair.
     """
     model = frozen.model
     if isinstance(model.head, UsualHead):
-        _tune(frozen, photos, approval, verdicts, recipe.epochs, seed)
-        return project(frozen, photos), frozen
+        patches = project(frozen, photos)
+        refocus(frozen, photos, approval, verdicts, former_scores, recipe.epochs, seed)
+        return patches, frozen
     judged = verdicts.open_to_repair[model.head.slots[:, 0].cpu()][frozen.labels(photos)]
     approval = approval.where(judged[:, None, None], 1)
     scanner = Scanner(model, frozen.loader, frozen.precision)
@@ -57,23 +64,3 @@ def retraining_recipe(model: PrototypeNet, photos: int, epochs: int | None) -> R
     if epochs is None:
         epochs = max(_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(photos / kept["batch_size"])))
     return get_recipe("default", epochs=epochs, **kept)
-
-
-def _tune(
-    scanner: Scanner, photos: Sequence[Photo], approval: Tensor, verdicts: Verdicts, epochs: int, seed: int
-) -> None:
-    """Draw the highlights towards approval, as hard as the ratings support, while holding each prototype's look."""
-    head, device = scanner.model.head, scanner.model.device
-    sample, row_of = tuning.sample_to_hold(scanner, photos), {photo: row for row, photo in enumerate(photos)}
-    features, approval = tuning.Features.of(scanner, sample), approval[[row_of[photo] for photo in sample]]
-    start = head.bank().detach().clone()
-
-    def penalty(rows: Tensor, z: Tensor, bank: Tensor) -> Tensor:
-        slots = head.slots[features.labels[rows].to(device)]
-        rewards = reward((approval[rows].to(device) / _APPROVED).clamp(max=1), head.similarity(z, bank[slots]))
-        shortfall = ((1 - rewards) * (slots >= 0)).sum() / (slots >= 0).sum()
-        return verdicts.support * _REWARD_WEIGHT * shortfall + _HOLD * (1 - (bank * start).sum(1)).mean()
-
-    free = verdicts.open_to_repair.nonzero()[:, 0].tolist()
-    steps = epochs * math.ceil(len(sample) / tuning.BATCH)
-    tuning.tune_prototypes(scanner.model, features, free, steps, seed, penalty, _RADIUS * verdicts.support**0.5)

@@ -1,6 +1,6 @@
 """Fits a head to features that were computed once. The backbone stays as it is, so this takes seconds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
+from pinet_timm.models.heads import Head
 from pinet_timm.models.heads.dot_product import peak_products
 from pinet_timm.models.heads.usual import UsualHead
 from pinet_timm.models.network import PrototypeNet
@@ -24,9 +25,6 @@ _SMOOTHING = 0.1
 _RATE = 0.06  # as a share of how much the features vary
 _HOLD_WEIGHTS = 0.1
 _BANKS = ("prototypes", "uncertain")
-
-# A further loss, from the rows of a batch, their z and the whole bank of prototypes.
-Penalty = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 @dataclass
@@ -60,7 +58,20 @@ def sample_to_hold(scanner: Scanner, photos: Sequence[Photo]) -> list[Photo]:
     return scanner.sample(photos, max(_FEWEST_PHOTOS * scanner.model.num_classes, _MOST_VALUES // z.numel()))
 
 
-def _cross_entropy(model: PrototypeNet, logits: Tensor, labels: Tensor, all_labels: Tensor) -> Tensor:
+def batch_scores(head: Head, z: Tensor, bank: Tensor, labels: Tensor) -> Tensor:
+    """(batch, prototypes) for a trial `bank`. Usual levels follow it, and so are taken from the batch itself."""
+    if not isinstance(head, UsualHead):
+        return head.scores(head.similarity(z, bank))
+    return above_others(head, peak_products(z, bank)[0], labels)
+
+
+def above_others(head: Head, peaks: Tensor, labels: Tensor) -> Tensor:
+    """`peaks` (batch, prototypes), less each prototype's mean on the batch's photos of other classes."""
+    others = labels[:, None] != head.classes
+    return peaks - (peaks * others).sum(0) / others.sum(0).clamp(min=1)
+
+
+def cross_entropy(model: PrototypeNet, logits: Tensor, labels: Tensor, all_labels: Tensor) -> Tensor:
     """As in training: before calibration, smoothed, and with rare classes predicted as readily as common ones."""
     prior = all_labels.bincount(minlength=model.num_classes).clamp(min=1).log().to(logits)
     return F.cross_entropy(logits / model.record.logit_scale + prior, labels, label_smoothing=_SMOOTHING)
@@ -78,7 +89,7 @@ def refit_weights(model: PrototypeNet, features: Features) -> None:
         optimizer.zero_grad()
         logits = torch.func.functional_call(head, weights, scores)
         change = sum((weights[name] - first[name]).square().sum() for name in first) / model.num_classes
-        total = _cross_entropy(model, logits, labels, features.labels) + _HOLD_WEIGHTS * change
+        total = cross_entropy(model, logits, labels, features.labels) + _HOLD_WEIGHTS * change
         total.backward()
         return total
 
@@ -87,16 +98,8 @@ def refit_weights(model: PrototypeNet, features: Features) -> None:
 
 
 @torch.enable_grad()
-def tune_prototypes(
-    model: PrototypeNet,
-    features: Features,
-    free: Sequence[int],
-    steps: int,
-    seed: int,
-    penalty: Penalty | None = None,
-    radius: float = torch.inf,
-) -> None:
-    """Move the prototypes at the indices `free`, by up to `radius`, to classify well and keep `penalty` low."""
+def tune_prototypes(model: PrototypeNet, features: Features, free: Sequence[int], steps: int, seed: int) -> None:
+    """Move the prototypes at the indices `free`, so that the model classifies well."""
     head, device, generator = model.head, model.device, runtime.seeded(seed, "tuning")
     start, indices = head.bank().detach().clone(), torch.tensor(free, dtype=torch.long, device=model.device)
     shift, weights = torch.zeros_like(start[indices], requires_grad=True), head.class_weights().detach()
@@ -107,16 +110,10 @@ def tune_prototypes(
         rows = torch.randperm(len(features.z), generator=generator)[:BATCH]
         z, labels = features.z[rows].to(device).float(), features.labels[rows].to(device)
         bank = start.index_copy(0, indices, head.as_prototypes(start[indices] + shift))
-        if isinstance(head, UsualHead):  # whose usual levels follow the prototypes
-            peaks, others = peak_products(z, bank)[0], labels[:, None] != head.classes
-            scores = peaks - (peaks * others).sum(0) / others.sum(0).clamp(min=1)
-        else:
-            scores = head.scores(head.similarity(z, bank))
-        loss = _cross_entropy(model, scores @ weights.T, labels, features.labels)
+        logits = batch_scores(head, z, bank, labels) @ weights.T
         optimizer.zero_grad()
-        (loss + (penalty(rows, z, bank) if penalty else 0)).backward()
+        cross_entropy(model, logits, labels, features.labels).backward()
         optimizer.step()
-        shift.data *= (radius / shift.data.norm(dim=1, keepdim=True)).clamp(max=1)
     with torch.no_grad():
         head.restart(indices, head.as_prototypes(start[indices] + shift))
     runtime.share_weights(head)

@@ -89,6 +89,7 @@ def refine(
         stages.measure("Before", scanner)
         changes = Changes(scanner, train, Patches.of(original))
 
+        former_scores = scanner.scores(train)
         banks, actions = repair(scanner, train, approval, verdicts, seed)
         for stage, bank in banks.items():
             with torch.no_grad():
@@ -96,7 +97,7 @@ def refine(
             measure_usual(scanner, train)
             stages.measure(stage, scanner)
         if retrain:
-            origins, scanner = retraining.retrain(scanner, train, approval, verdicts, recipe, seed)
+            origins, scanner = retraining.retrain(scanner, train, approval, verdicts, former_scores, recipe, seed)
         else:
             origins = project(scanner, train)
         keep_out(scanner, sightings, origins, seed)

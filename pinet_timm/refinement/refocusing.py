@@ -1,0 +1,80 @@
+"""Retrains the default model by one linear change to its neck, which draws its highlights to approved places.
+
+A prototype changes with the patch that it is, so it stays that patch. Moving the prototypes themselves takes them
+far from any patch, and the projection afterwards costs accuracy.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pinet_timm import runtime
+from pinet_timm.data.photos import Photo
+from pinet_timm.prototypes.highlights import reward
+from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.prototypes.usual import measure_usual
+from pinet_timm.refinement.tuning import BATCH, Features, above_others, batch_scores, cross_entropy, sample_to_hold
+from pinet_timm.refinement.verdicts import Verdicts
+
+_RANK, _RATE = 32, 0.01
+_REWARD_WEIGHT = 20.0
+_HOLD_NECK, _MANY_PHOTOS = 0.01, 400  # with fewer photos, the neck is held harder
+_APPROVED = 0.75  # higher approval earns no more, or every peak would drift to the surest place
+
+
+@torch.enable_grad()
+def refocus(
+    scanner: Scanner,
+    photos: Sequence[Photo],
+    approval: Tensor,
+    verdicts: Verdicts,
+    former_scores: Tensor,
+    epochs: int,
+    seed: int,
+) -> None:
+    """Seek `approval` as hard as the ratings support, while the logits stay near those of `former_scores`.
+
+    The training photos are all classified correctly already, so their labels alone would not keep the accuracy.
+    """
+    model, head, device = scanner.model, scanner.model.head, scanner.model.device
+    sample, row_of = sample_to_hold(scanner, photos), {photo: row for row, photo in enumerate(photos)}
+    features, held = Features.of(scanner, sample), [row_of[photo] for photo in sample]
+    approval, former_scores = (approval[held] / _APPROVED).clamp(max=1), former_scores.cpu()[held]
+    start, weights = head.bank().detach(), head.class_weights().detach()
+    counted = (head.slots >= 0) & verdicts.open_to_repair.to(device)[head.slots]
+
+    generator, channels = runtime.seeded(seed, "refocusing"), start.shape[1]
+    down = (torch.randn(channels, _RANK, generator=generator) / channels**0.5).to(device).requires_grad_()
+    up = torch.zeros(_RANK, channels, device=device, requires_grad=True)
+    optimizer, steps = torch.optim.Adam([down, up]), epochs * math.ceil(len(sample) / BATCH)
+    hold = _HOLD_NECK * max(1, _MANY_PHOTOS / len(sample))
+
+    def changed(rows: Tensor) -> Tensor:
+        return F.normalize(rows + rows @ down @ up, dim=-1)
+
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
+        rows = torch.randperm(len(sample), generator=generator)[:BATCH]
+        z = changed(features.z[rows].to(device).float().permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        bank, labels = changed(start), features.labels[rows].to(device)
+        logits = batch_scores(head, z, bank, labels) @ weights.T
+        drift = logits - above_others(head, former_scores[rows].to(device), labels) @ weights.T
+        rewards = reward(approval[rows].to(device), head.similarity(z, bank[head.slots[labels]]))
+        shortfall = ((1 - rewards) * counted[labels]).sum() / counted[labels].sum().clamp(min=1)
+        loss = (
+            cross_entropy(model, logits, labels, features.labels) + (drift / model.record.logit_scale).square().mean()
+        )
+        optimizer.zero_grad()
+        (loss + verdicts.support * _REWARD_WEIGHT * shortfall + hold * (down @ up).square().sum()).backward()
+        optimizer.step()
+
+    with torch.no_grad():
+        model.neck.mix.weight += (down @ up).T @ model.neck.mix.weight
+        for holder in (head.prototypes, head.uncertain):
+            holder.weight.copy_(changed(holder.weight))
+    runtime.share_weights(model)
+    measure_usual(scanner, photos)
+    model.note_measured(projected=True)
