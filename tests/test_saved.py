@@ -31,6 +31,12 @@ def test_a_model_opens_whole(saved):
     assert pinet_timm.evaluate(model, saved / "photos", quick=True)["photos"] == 2
 
 
+def test_edits_open():
+    saved = Path(__file__).parent / "saved/2"
+    model = pinet_timm.load_model(saved / "model")
+    assert (model.prototype_names, len(model.forbidden)) == (expected(saved, "names"), expected(saved, "forbidden"))
+
+
 def test_a_checkpoint_resumes(saved, caplog):
     settings = {"epochs": 2, "batch_size": 4, "precision": "fp32"}
     with caplog.at_level("INFO", "pinet_timm"):
