@@ -1,5 +1,6 @@
 """The default recipe's evidence tells classes apart, comes from its box, and can be guided by masks."""
 
+import copy
 import json
 
 import numpy as np
@@ -15,6 +16,8 @@ from pinet_timm.methods.batch import Batch
 from pinet_timm.methods.locality import locality
 from pinet_timm.methods.losses import off_marks
 from pinet_timm.models.heads.dot_product import dot_products, peak_products
+from pinet_timm.prototypes import settling
+from pinet_timm.prototypes.projection import patches_at, project
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.training.backbone_rate import rate_for
 
@@ -143,3 +146,21 @@ def test_a_given_rate_is_used_as_it_is(creatures, tmp_path):
     assert (settings["movement"], settings["lr_backbone"]) == (0, 1e-5)
     with pytest.raises(PinetError, match="frozen"):
         pinet_timm.get_recipe(epochs=0)
+
+
+def test_more_prototypes_than_bending_can_place_are_settled_on_their_patches(creatures, tmp_path, monkeypatch):
+    many = {"recipe": "frozen", "epochs": 0, "prototypes_per_class": 80, "least_merit": 0.0, "img_size": 48}
+    free = train_tiny(creatures, tmp_path / "run", project=False, **many)
+    photos = pinet_timm.load_data(creatures).split("train")
+
+    def logits(model):
+        return model.head(Scanner.for_data(model, photos).scores(photos)).detach()
+
+    def change(close_enough):
+        monkeypatch.setattr(settling, "_CLOSE_ENOUGH", close_enough)
+        scanner = Scanner.for_data(copy.deepcopy(free), photos).with_cache()
+        origins = project(scanner, photos)
+        torch.testing.assert_close(patches_at(scanner, photos, origins), scanner.model.bank(), atol=1e-4, rtol=0)
+        return (logits(scanner.model) - logits(free)).square().mean()
+
+    assert change(close_enough=1.0) < 0.5 * change(close_enough=-1.0)

@@ -12,7 +12,6 @@ from pinet_timm.data.photos import Photo
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.whitening import SAMPLE, patch_moments
 
-_RIDGE = 0.03
 _CROWDING = 3.0  # each prototype that a photo has given already multiplies its distances by this much more
 
 
@@ -37,10 +36,12 @@ def patches_apart(scanner: Scanner, photos: Sequence[Photo], bank: Tensor) -> Te
 
 
 @torch.no_grad()
-def bend_neck(scanner: Scanner, photos: Sequence[Photo], unmixed: Tensor, bank: Tensor) -> Tensor:
+def bend_neck(
+    scanner: Scanner, photos: Sequence[Photo], unmixed: Tensor, bank: Tensor, stiffness: float = 0.03
+) -> Tensor:
     """Turn the patches `unmixed` (n, all channels) towards `bank` (n, dim), and move those of `photos` least.
 
-    Returns what the neck then mixes them to, (n, dim).
+    A higher `stiffness` turns them less far. Returns what the neck then mixes them to, (n, dim).
     """
     mix = scanner.model.neck.mix
     now = mix(unmixed)
@@ -48,6 +49,6 @@ def bend_neck(scanner: Scanner, photos: Sequence[Photo], unmixed: Tensor, bank: 
     cost = patch_moments(scanner, scanner.sample(photos, SAMPLE))
     cost += (0.01 * cost.diag().mean()).clamp(min=1e-12) * torch.eye(len(cost))
     x = unmixed.cpu().double()
-    ridge = (_RIDGE * (x.T * torch.linalg.solve(cost, x.T)).sum(0).mean()).clamp(min=1e-12)
+    ridge = (stiffness * (x.T * torch.linalg.solve(cost, x.T)).sum(0).mean()).clamp(min=1e-12)
     mix.weight += torch.linalg.solve(x.T @ x + ridge * cost, x.T @ wanted).T.to(bank)
     return mix(unmixed)

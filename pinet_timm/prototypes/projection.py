@@ -12,8 +12,9 @@ from pinet_timm.data.photos import Photo
 from pinet_timm.errors import PinetError
 from pinet_timm.models.heads.usual import UsualHead
 from pinet_timm.progress import progress
-from pinet_timm.prototypes.bending import bend_neck, patches_apart
+from pinet_timm.prototypes.bending import patches_apart
 from pinet_timm.prototypes.scan import Scanner, as_patches
+from pinet_timm.prototypes.settling import settle_neck
 from pinet_timm.prototypes.usual import measure_usual
 from pinet_timm.runs.patches import Patches, Source
 
@@ -40,7 +41,7 @@ def project(scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
     origins = origins[indices.argsort()]
     patches = patches_at(scanner.exact(), photos, origins, unmixed=bends)
     if bends:
-        patches = bend_neck(scanner, photos, patches, bank)
+        patches = settle_neck(scanner, photos, patches, bank)
     model.head.prototypes.weight.copy_(model.head.as_prototypes(patches, bank))
     measure_usual(scanner, photos)
     model.note_measured(projected=True)

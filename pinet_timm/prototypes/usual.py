@@ -34,6 +34,12 @@ def measure_usual(scanner: Scanner, photos: Sequence[Photo], refit: bool = False
         fit_weights(head, scores - excess, labels)
 
 
+def above_others(head: Any, peaks: Tensor, labels: Tensor) -> Tensor:
+    """`peaks` (batch, prototypes), less each prototype's mean on the batch's photos of other classes."""
+    others = labels[:, None] != head.classes
+    return peaks - (peaks * others).sum(0) / others.sum(0).clamp(min=1)
+
+
 @torch.enable_grad()
 def fit_weights(head: Any, scores: Tensor, labels: Tensor) -> None:
     """Balanced cross-entropy on `scores` (photos, prototypes), with the log weights held near their present values."""

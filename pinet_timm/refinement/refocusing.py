@@ -15,8 +15,8 @@ from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.prototypes.highlights import reward
 from pinet_timm.prototypes.scan import Scanner
-from pinet_timm.prototypes.usual import measure_usual
-from pinet_timm.refinement.tuning import BATCH, Features, above_others, batch_scores, cross_entropy, sample_to_hold
+from pinet_timm.prototypes.usual import above_others, measure_usual
+from pinet_timm.refinement.tuning import BATCH, Features, batch_scores, cross_entropy, sample_to_hold
 from pinet_timm.refinement.verdicts import Verdicts
 
 _RANK, _RATE = 32, 0.01

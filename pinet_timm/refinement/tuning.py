@@ -16,6 +16,7 @@ from pinet_timm.models.heads.usual import UsualHead
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.prototypes.forbidden import Sightings
 from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.prototypes.usual import above_others
 
 _MOST_VALUES = 2**28  # of z that are held, at two bytes each
 _FEWEST_PHOTOS = 4  # of each class
@@ -63,12 +64,6 @@ def batch_scores(head: Head, z: Tensor, bank: Tensor, labels: Tensor) -> Tensor:
     if not isinstance(head, UsualHead):
         return head.scores(head.similarity(z, bank))
     return above_others(head, peak_products(z, bank)[0], labels)
-
-
-def above_others(head: Head, peaks: Tensor, labels: Tensor) -> Tensor:
-    """`peaks` (batch, prototypes), less each prototype's mean on the batch's photos of other classes."""
-    others = labels[:, None] != head.classes
-    return peaks - (peaks * others).sum(0) / others.sum(0).clamp(min=1)
 
 
 def cross_entropy(model: PrototypeNet, logits: Tensor, labels: Tensor, all_labels: Tensor) -> Tensor:
