@@ -9,7 +9,8 @@ from pinet_timm.data.photos import Box
 
 def make_picture(run: Path, photo: Path, output: Path, box: Box | None = None) -> None:
     """Save the product's own figure of `photo`, without the names of training photos."""
-    pinet_timm.explain(run, photo, box, source_names=False).save(output)
+    figure = pinet_timm.explain(run, photo, box, source_names=False).figure()
+    figure.reduce(2).save(output, optimize=True)  # the figure has the resolution of print
 
 
 if __name__ == "__main__":
