@@ -91,3 +91,12 @@ def test_calibration_is_saved_repeats_itself_and_counts_a_group_once(run, creatu
     assert "20 held-out photos, which are 4 separate cases, are too few to promise" in caplog.text
     calibrate(Scanner.for_data(again, photos), [])
     assert (again.record.familiar_above, again.record.calibration) == (None, {})
+
+
+def test_the_ways_in_which_known_photos_differ_are_not_strange():
+    """Classes that lie far apart must not make room for everything else."""
+    noise = torch.randn(40, 30, generator=torch.Generator().manual_seed(0)).double()
+    looks = 0.01 * noise + torch.eye(30)[torch.arange(40) % 4]
+    _, look = fit_look(noise[:, 0], looks, torch.arange(40))
+    assert look["distance"] < 0.1  # although each is 0.87 from the centre
+    assert torch.tensor(look["axes"])[:3, :4].square().sum() == pytest.approx(3, abs=0.01)

@@ -96,7 +96,9 @@ class Record:
                 raise TypeError("calibration must hold positive numbers")
         look = found.get("look")
         if look and not all(
-            isinstance(one, int | float) for one in (look["weight"], look["distance"], *look["centre"])
+            isinstance(one, int | float)
+            for row in ([look["weight"], look["distance"]], look["centre"], *look["axes"])
+            for one in row
         ):
             raise TypeError("the look must be numbers")
         return record

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 FALSE_ALARMS = 0.05
 FEWEST_PHOTOS, _FEWEST_CASES = 10, 3  # for any threshold
 CASES_TO_PROMISE = round(1 / FALSE_ALARMS) - 1
+_AXES, _FOLDS = 6, 20
 
 
 def familiarity(model: PrototypeNet, scores: Tensor, z: Tensor, record: Record | None = None) -> Tensor:
@@ -31,9 +32,22 @@ def familiarity(model: PrototypeNet, scores: Tensor, z: Tensor, record: Record |
     """
     match = _best_match(model, scores)
     if look := (record or model.record).calibration.get("look"):
-        distance = (z.mean((2, 3)) - z.new_tensor(look["centre"])).norm(dim=1)
+        distance = _strangeness(z.mean((2, 3)), z.new_tensor(look["centre"]), z.new_tensor(look["axes"]))
         match = match - look["weight"] * (distance - look["distance"])
     return match
+
+
+def _strangeness(looks: Tensor, centre: Tensor, axes: Tensor) -> Tensor:
+    """(n,): how far `looks` (n, channels) are from `centre`, leaving out the `axes` along which known photos vary."""
+    return (looks - centre - (looks - centre) @ axes.T @ axes).norm(dim=1)
+
+
+def _usual_looks(looks: Tensor, families: Tensor) -> tuple[Tensor, Tensor]:
+    """Their centre (channels,), and the main axes (n, channels) along which they vary. Each family counts alike."""
+    shares = (1 / families.bincount()[families, None]).to(looks)
+    centre = (looks * shares).sum(0) / shares.sum()
+    axes = torch.linalg.svd((looks - centre) * shares.sqrt(), full_matrices=False).Vh
+    return centre, axes[: min(_AXES, len(axes) // 2)]
 
 
 def _best_match(model: PrototypeNet, scores: Tensor) -> Tensor:
@@ -79,12 +93,13 @@ def fit_look(matches: Tensor, looks: Tensor, families: Tensor) -> tuple[Tensor, 
 
     A photo is measured against the other families only, as a new photo will be.
     """
-    means = looks.new_zeros(len(families.unique()), looks.shape[1]).index_add(0, families, looks)
-    means /= families.bincount()[:, None]
-    distances = (looks - (means.sum(0) - means[families]) / (len(means) - 1)).norm(dim=1)
+    distances, folds = torch.empty_like(matches), families % _FOLDS
+    for fold in folds.unique():
+        out = folds == fold
+        distances[out] = _strangeness(looks[out], *_usual_looks(looks[~out], families[~out]))
     weight, usual = float(matches.std() / distances.std().clamp(min=1e-4)), float(distances.mean())
-    centre = [round(value, 6) for value in means.mean(0).tolist()]
-    return matches - weight * (distances - usual), {"weight": weight, "distance": usual, "centre": centre}
+    centre, axes = (part.round(decimals=6).tolist() for part in _usual_looks(looks, families))
+    return matches - weight * (distances - usual), {"weight": weight, "distance": usual, "centre": centre, "axes": axes}
 
 
 def familiar_above(matches: Tensor, shares: Tensor) -> float:
