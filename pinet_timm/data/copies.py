@@ -101,7 +101,7 @@ def _detail(images: Tensor) -> tuple[Tensor, Tensor]:
     return share_in_use(edges) / 0.25, share_in_use(_spectrum(window)) / 0.3
 
 
-def _uncropped(images: Tensor, whole: "_Index", own: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _uncropped(images: Tensor, whole: _Index, own: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Compare whole images, in each of their 8 orientations, with the known photos.
 
     Returns the image of each comparison, and the rows and distances (comparisons, neighbours) of its nearest photos.
@@ -113,7 +113,7 @@ def _uncropped(images: Tensor, whole: "_Index", own: Tensor) -> tuple[Tensor, Te
 
 
 def _cropped(
-    images: Tensor, rough: "_Index", middle: "_Index", own: Tensor, wanted: Tensor
+    images: Tensor, rough: _Index, middle: _Index, own: Tensor, wanted: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Line the `wanted` images up with the middles of known photos, to undo a crop or a small turn.
 
@@ -129,7 +129,7 @@ def _cropped(
     return photos, rows, torch.stack(columns, 1)
 
 
-def _candidates(images: Tensor, index: "_Index", skip: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _candidates(images: Tensor, index: _Index, skip: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Find the likeliest known photo for each `wanted` image in each of its 8 orientations, if it is at all alike.
 
     Returns the image, the known row and the warp of each such pair.

@@ -39,6 +39,6 @@ def read_cell(text: str) -> tuple[list[str], Boxes | None]:
         chosen = [label for one in items for label in one.get("choices", [])]
         marked = [label for one in items for key in one if key.endswith("labels") for label in one[key]]
         boxes = tuple(sized_box(one["x"], one["y"], one["width"], one["height"]) for one in items if "height" in one)
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return [text], None
     return sorted(set(map(str, chosen or marked))), Boxes(boxes, (100, 100)) if boxes else None

@@ -43,7 +43,7 @@ class Table:
     rows: list[Row]
 
     @classmethod
-    def read(cls, name: Name, path: Path, image_column: str | None) -> "Table":
+    def read(cls, name: Name, path: Path, image_column: str | None) -> Table:
         titles = [column_key(image_column)] if image_column else [*IMAGE_COLUMN, *_ID_COLUMN]
         if name.suffix.lower() == ".json":
             rows = read_tasks(path)

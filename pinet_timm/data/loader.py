@@ -62,7 +62,7 @@ class Loader:
         self._cache: dict[Photo, Tensor] = {}
         self._regions: dict[Photo, tuple[int, int, int, int]] = {}
 
-    def resized(self, size: tuple[int, ...]) -> "Loader":
+    def resized(self, size: tuple[int, ...]) -> Loader:
         """Return a loader that reads photos in the same way, at `size`."""
         return self if size == self.size else Loader(size, self.crop, scale=self.scale)
 

@@ -143,7 +143,7 @@ class Data:
     def split(self, *names: str | None) -> list[Photo]:
         return [photo for photo in self.photos if photo.split in names]
 
-    def only(self, classes: Iterable[str]) -> "Data":
+    def only(self, classes: Iterable[str]) -> Data:
         wanted = set(classes)
         return replace(self, photos=[photo for photo in self.photos if photo.label in wanted])
 

@@ -55,7 +55,7 @@ class SplitRecord:
         known = torch.frombuffer(packed, dtype=torch.int8).view(-1, 2, TERMS)
         return seen | {rest[place] for place, _ in find_copies([photos[photo].thumbnail for photo in rest], known)}
 
-    def with_seen(self, photos: Mapping[Photo, Identity]) -> "SplitRecord":
+    def with_seen(self, photos: Mapping[Photo, Identity]) -> SplitRecord:
         """Return a record that also knows `photos`, and their copies, as seen."""
         rows = signatures([identity.thumbnail for identity in photos.values()]).numpy()
         added = {photo.digest: base64.b64encode(row.tobytes()).decode() for photo, row in zip(photos, rows)}
@@ -66,7 +66,7 @@ class SplitRecord:
             signatures=self.signatures | added,
         )
 
-    def also_seen(self, photos: Sequence[Photo], loader: Loader) -> "SplitRecord":
+    def also_seen(self, photos: Sequence[Photo], loader: Loader) -> SplitRecord:
         """Return the record of a model that has gone on to learn from `photos`. Only new ones are decoded."""
         new = [photo for photo in photos if self.files.get(photo.file_digest) not in self.signatures]
         return self.with_seen(audit(new, loader)[0])
@@ -75,7 +75,7 @@ class SplitRecord:
         return json.dumps({"format_version": FORMAT_VERSION, **vars(self)}, sort_keys=True)
 
     @classmethod
-    def from_json(cls, content: str | bytes, file: object = "split.json") -> "SplitRecord":
+    def from_json(cls, content: str | bytes, file: object = "split.json") -> SplitRecord:
         """Read what `to_json` wrote, in this or an earlier format. Errors name `file`."""
         try:
             stored = json.loads(content)

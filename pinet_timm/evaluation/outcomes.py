@@ -30,7 +30,7 @@ class Outcomes:
     on_target: np.ndarray
 
     @classmethod
-    def joined(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+    def joined(cls, parts: Sequence[Outcomes]) -> Outcomes:
         """The outcomes of several folds, which share their classes and their numbering of families."""
         arrays = ("probabilities", "labels", "families", "on_target")
         return cls(

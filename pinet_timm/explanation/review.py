@@ -69,7 +69,7 @@ class ReviewRule:
     caveats: tuple[str, ...]
 
     @classmethod
-    def of(cls, models: Sequence[PrototypeNet], max_error: float = MAX_ERROR) -> "ReviewRule":
+    def of(cls, models: Sequence[PrototypeNet], max_error: float = MAX_ERROR) -> ReviewRule:
         """The rule of one model, or the strictest of an ensemble's."""
         records = [model.record for model in models]
         caveats = dict.fromkeys(filter(None, map(calibration_caveat, records)))

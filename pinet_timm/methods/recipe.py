@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from pinet_timm.methods.method import Method
 
 # Each method's settings by the name of its head, and every named recipe.
-METHODS: dict[str, type["Recipe"]] = {}
-RECIPES: dict[str, "Recipe"] = {}
+METHODS: dict[str, type[Recipe]] = {}
+RECIPES: dict[str, Recipe] = {}
 FITTED_NECKS = ("fine", "fused")  # these are fitted to the photos before training, and any recipe for one suits both
 
 
@@ -115,7 +115,7 @@ class Recipe(metaclass=_BuildsSubclass):
         if self.warmup + self.last_layer > 1:
             raise PinetError("warmup and last_layer together must not exceed 1.")
 
-    def method(self) -> "Method":
+    def method(self) -> Method:
         """What trains a model by these settings."""
         raise NotImplementedError
 

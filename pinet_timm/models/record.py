@@ -73,7 +73,7 @@ class Record:
             object.__setattr__(self, name, _frozen(value))
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Record":
+    def from_config(cls, config: dict[str, Any]) -> Record:
         """Read the record of a `config.json`. One that timm wrote has it among the model's arguments."""
         section = config.get("pinet", config.get("model_args", {}).get("pinet", {}))
         if (version := section.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
@@ -103,20 +103,20 @@ class Record:
             raise TypeError("the look must be numbers")
         return record
 
-    def with_event(self, event: str) -> "Record":
+    def with_event(self, event: str) -> Record:
         """This record with one more entry in its history."""
         return replace(self, history=(*self.history, event))
 
-    def with_facts(self, **facts: Any) -> "Record":
+    def with_facts(self, **facts: Any) -> Record:
         """This record with other values for fields that are not measurements, such as `crop` or `data`."""
         assert not facts.keys() & {*_UNMEASURED, "format_version"}, "Measurements are set by note_measured."
         return replace(self.upgraded() if "data" in facts else self, **facts)
 
-    def unmeasured(self) -> "Record":
+    def unmeasured(self) -> Record:
         """This record without its measurements."""
         return replace(self, **_UNMEASURED)
 
-    def upgraded(self) -> "Record":
+    def upgraded(self) -> Record:
         """This record in today's format. Version 1 named data after its folder unasked, and such names are dropped."""
         if self.format_version == FORMAT_VERSION:
             return self

@@ -18,7 +18,7 @@ def set_first_conv(model: Any, names: str | tuple[str, ...]) -> None:
 class _LateArgs(dict[str, Any]):
     """timm copies these arguments whenever it creates a model, but asks for their items only when it saves one."""
 
-    model: "SavedByTimm"
+    model: SavedByTimm
 
     def items(self) -> Any:
         return self.model.args_to_save().items()

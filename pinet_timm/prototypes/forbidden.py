@@ -56,7 +56,7 @@ class Sightings:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, scanner: Scanner, photos: Sequence[Photo]) -> "Sightings | None":
+    def of(cls, scanner: Scanner, photos: Sequence[Photo]) -> Sightings | None:
         """None if nothing is forbidden."""
         model, found = scanner.model, []
         if model.forbidden is None:

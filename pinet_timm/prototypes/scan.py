@@ -40,7 +40,7 @@ class Scanner:
     @classmethod
     def for_data(
         cls, model: PrototypeNet, photos: Sequence[Photo], precision: str = "fp32", already_cropped: bool = False
-    ) -> "Scanner":
+    ) -> Scanner:
         """Crops `photos` as the model was trained."""
         crop = model.record.crop == "box" and not already_cropped
         if crop and not all(photo.annotated for photo in photos):
@@ -56,10 +56,10 @@ class Scanner:
         most = 16 if self.model.device.type == "cpu" else 64
         return max(1, min(most, most * 224**2 // math.prod(self.model.img_size)))
 
-    def exact(self) -> "Scanner":
+    def exact(self) -> Scanner:
         return replace(self, precision="fp32")
 
-    def with_cache(self) -> "Scanner":
+    def with_cache(self) -> Scanner:
         """A scanner that runs the backbone only once a photo, for this model and any fused neck on its backbone."""
         return replace(self, cache=MapCache([*{*self.model.levels, *landmark_levels(self.model.backbone)}]))
 

@@ -34,7 +34,7 @@ class Survey:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, scanner: Scanner, photos: Sequence[Photo]) -> "Survey":
+    def of(cls, scanner: Scanner, photos: Sequence[Photo]) -> Survey:
         model = scanner.model
         scores = torch.empty(len(photos), len(model.prototype_classes))
         cells = torch.empty_like(scores, dtype=torch.int16)

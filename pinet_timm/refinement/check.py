@@ -27,7 +27,7 @@ class Check:
     sureness: float = 0.0
 
     @classmethod
-    def of(cls, predicted: Tensor, ratings: Tensor) -> "Check":
+    def of(cls, predicted: Tensor, ratings: Tensor) -> Check:
         """From held-out rewards and the ratings that they predict, both (n,)."""
         from scipy.stats import spearmanr
 

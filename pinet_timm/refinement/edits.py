@@ -33,7 +33,7 @@ class Edits:
     pins: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, path: Path, model: PrototypeNet) -> "Edits":
+    def read(cls, path: Path, model: PrototypeNet) -> Edits:
         with reading(path, "Save it from the atlas again."):
             saved = json.loads(path.read_bytes())
             if unknown := saved.keys() - {"format_version", "model", "drop", "forbid", "names", "pins"}:

@@ -24,12 +24,12 @@ class Judge:
     scanner: Scanner
 
     @classmethod
-    def load(cls, path: str | Path, beside: Scanner) -> "Judge":
+    def load(cls, path: str | Path, beside: Scanner) -> Judge:
         model = RewardModel.load(path)
         return cls(model, Scanner(model.encoder, beside.loader.resized(model.encoder.img_size), beside.precision))
 
     @classmethod
-    def beside(cls, scanner: Scanner, photos: Sequence[Photo], seed: int) -> "Judge":
+    def beside(cls, scanner: Scanner, photos: Sequence[Photo], seed: int) -> Judge:
         """One that has yet to learn, for the model of `scanner`, whose training photos are `photos`."""
         return cls(*RewardModel.beside(scanner, photos, seed))
 

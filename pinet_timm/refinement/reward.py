@@ -51,7 +51,7 @@ class RewardModel(nn.Module):
         self.register_buffer("judge", torch.zeros(4 * encoder.num_features + 3, device=encoder.device))
 
     @classmethod
-    def beside(cls, scanner: Scanner, photos: Sequence[Photo], seed: int) -> tuple["RewardModel", Scanner]:
+    def beside(cls, scanner: Scanner, photos: Sequence[Photo], seed: int) -> tuple[RewardModel, Scanner]:
         """An unfitted one on a copy of the classifier's backbone, and a scanner for its encoder."""
         model = scanner.model
         cfg = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
@@ -99,7 +99,7 @@ class RewardModel(nn.Module):
         return save(portable(self.state_dict()), {"pinet_reward": json.dumps(about)})
 
     @classmethod
-    def load(cls, path: str | Path) -> "RewardModel":
+    def load(cls, path: str | Path) -> RewardModel:
         try:
             with safe_open(path, "pt") as file:
                 about = json.loads(file.metadata()["pinet_reward"])

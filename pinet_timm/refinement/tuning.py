@@ -36,7 +36,7 @@ class Features:
     labels: Tensor
 
     @classmethod
-    def of(cls, scanner: Scanner, photos: Sequence[Photo], sightings: Sightings | None = None) -> "Features":
+    def of(cls, scanner: Scanner, photos: Sequence[Photo], sightings: Sightings | None = None) -> Features:
         """With `sightings`, made-up photos follow in which the forbidden looks have changed sides.
 
         Other prototypes learn to lean on a shortcut too, and only photos in which it misleads can show that.

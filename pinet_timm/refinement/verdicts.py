@@ -31,7 +31,7 @@ class Verdicts:
     open_to_repair: Tensor
 
     @classmethod
-    def of(cls, scanner: Scanner, ratings: Sequence[Rating], support: float) -> "Verdicts":
+    def of(cls, scanner: Scanner, ratings: Sequence[Rating], support: float) -> Verdicts:
         classes = scanner.model.prototype_classes.cpu()
         rated = torch.tensor([one.prototype for one in ratings], dtype=torch.long)
         rewards = torch.tensor([REWARD_OF_RATING[one.rating] for one in ratings])

@@ -54,7 +54,7 @@ class Patches:
     open: Callable[[str], Image.Image]
 
     @classmethod
-    def of(cls, model: PrototypeNet) -> "Patches | None":
+    def of(cls, model: PrototypeNet) -> Patches | None:
         """The patches that were saved with `model`, or None if there are none or the model has changed since."""
         cfg = model.pretrained_cfg
         if not (is_saved(cfg) and model.record.projected):
@@ -62,7 +62,7 @@ class Patches:
         try:
             path = saved_file(cfg, INDEX)
             content = path.read_bytes()
-        except (FileNotFoundError, EntryNotFoundError):
+        except FileNotFoundError, EntryNotFoundError:
             return None
         with reading(path, "Restore it from a copy, or delete it to go on without the patches."):
             index = json.loads(content)
@@ -78,11 +78,11 @@ class Patches:
 
         return cls(sources, open_picture)
 
-    def subset(self, kept: Tensor) -> "Patches":
+    def subset(self, kept: Tensor) -> Patches:
         """The patches of the prototypes at the indices `kept`."""
         return replace(self, sources=[self.sources[index] for index in kept.tolist()])
 
-    def joined(self, other: "Patches") -> "Patches":
+    def joined(self, other: Patches) -> Patches:
         """These patches and then those of `other`, whose pictures get new file names."""
         taken = {PurePosixPath(source.file).name for source in self.sources}
         free = (name for number in itertools.count() if (name := f"{number:05}.png") not in taken)
@@ -91,7 +91,7 @@ class Patches:
         sources = self.sources + [replace(source, file=renamed[source.file]) for source in other.sources]
         return Patches(sources, lambda file: other.open(former[file]) if file in former else self.open(file))
 
-    def anonymous(self) -> "Patches":
+    def anonymous(self) -> Patches:
         """The same patches without the names of their photos."""
         return replace(self, sources=[replace(source, name="") for source in self.sources])
 

@@ -88,7 +88,7 @@ def card_notes(model: PrototypeNet) -> Notes:
     try:
         generated = generated_card(model, saved_record(cfg), cfg.get("hf_hub_id", "").partition("@")[0])
         return read_notes(saved_file(cfg, CARD), generated)
-    except (FileNotFoundError, EntryNotFoundError):
+    except FileNotFoundError, EntryNotFoundError:
         return Notes()
 
 
