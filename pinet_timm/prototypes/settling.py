@@ -39,7 +39,7 @@ def settle_neck(scanner: Scanner, photos: Sequence[Photo], unmixed: Tensor, bank
 
     size = sum(level.numel() for level in scanner.clean_maps(*next(scanner.batches(photos[:1]))))
     sample = scanner.sample(photos, max(2 * scanner.model.num_classes, _MOST_VALUES // size))
-    held, peaks = [], []
+    held, peaks = list[Sequence[Tensor]](), []
     for batch in scanner.batches(sample, "Scanning photos"):
         maps = scanner.clean_maps(*batch)
         held += zip(*(level.cpu().bfloat16() for level in maps))
