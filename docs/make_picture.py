@@ -3,6 +3,8 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
+from PIL.PngImagePlugin import PngInfo
+
 import pinet_timm
 from pinet_timm.data.photos import Box
 
@@ -10,7 +12,9 @@ from pinet_timm.data.photos import Box
 def make_picture(run: Path, photo: Path, output: Path, box: Box | None = None) -> None:
     """Save the product's own figure of `photo`, without the names of training photos."""
     figure = pinet_timm.explain(run, photo, box, source_names=False).figure()
-    figure.reduce(2).save(output, optimize=True)  # the figure has the resolution of print
+    maker = PngInfo()
+    maker.add_text("Software", figure.info["Software"])
+    figure.reduce(2).save(output, optimize=True, pnginfo=maker)  # the figure has the resolution of print
 
 
 if __name__ == "__main__":
