@@ -102,7 +102,7 @@ class Suite:
             with GradCAM(bare, [layer], lambda maps: as_map(maps.float())) as cam:
                 for x in self._inputs(bare):
                     with runtime.autocast(precision, x.device):
-                        cam(x)
+                        cam(x, None)
 
         def explain(quick: bool) -> None:
             for one in explanations(model, self.photos, pixels=224**2, quick=quick):
