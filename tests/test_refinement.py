@@ -77,7 +77,7 @@ def test_the_reward_depends_on_the_photo(refined, creatures):
 
 def test_annotations_reach_a_refinement_only_as_ratings_and_the_reward_is_reusable(refined, run, creatures, tmp_path):
     bare = shutil.copytree(creatures, tmp_path / "bare", ignore=shutil.ignore_patterns("parts", "segm*", "bounding*"))
-    pinet_timm.refine(run, bare, tmp_path / "a", refined[0] / "ratings.csv", epochs=8, precision="fp32")
+    pinet_timm.refine(run, bare, tmp_path / "a", refined[0] / "ratings.csv", precision="fp32")
     assert same_weights(tmp_path / "a", refined[0] / "run")
     report = pinet_timm.refine(
         run, creatures, tmp_path / "b", reward=tmp_path / "a/reward.safetensors", retrain=False, precision="fp32"
