@@ -7,6 +7,7 @@ from torch import Tensor
 from pinet_timm.geometry import upsample
 
 GRID = 28  # cells a side of the grid on which highlights and approval are compared
+_APPROVED = 0.75  # higher approval earns no more, or every peak would drift to the surest place
 
 
 def highlight(maps: Tensor) -> Tensor:
@@ -17,6 +18,11 @@ def highlight(maps: Tensor) -> Tensor:
     edge = 0.1 * (top[..., :1] - top[..., -1:]) + 1e-8
     mass = torch.sigmoid((large - top[..., -1:]) / edge) * (large - low + 1e-8)
     return F.normalize(mass, p=1, dim=-1).unflatten(-1, (GRID, GRID))
+
+
+def capped(approval: Tensor) -> Tensor:
+    """`approval` as retraining seeks it: 1 wherever it is clear."""
+    return (approval / _APPROVED).clamp(max=1)
 
 
 def reward(approval: Tensor, maps: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
-from pinet_timm.prototypes.highlights import reward
+from pinet_timm.prototypes.highlights import capped, reward
 from pinet_timm.prototypes.scan import Scanner
 from pinet_timm.prototypes.usual import above_others, measure_usual
 from pinet_timm.refinement.tuning import BATCH, Features, batch_scores, cross_entropy, sample_to_hold
@@ -22,7 +22,6 @@ from pinet_timm.refinement.verdicts import Verdicts
 _RANK, _RATE = 32, 0.01
 _REWARD_WEIGHT = 20.0
 _HOLD_NECK, _MANY_PHOTOS = 0.01, 400  # with fewer photos, the neck is held harder
-_APPROVED = 0.75  # higher approval earns no more, or every peak would drift to the surest place
 
 
 @torch.enable_grad()
@@ -42,7 +41,7 @@ def refocus(
     model, head, device = scanner.model, scanner.model.head, scanner.model.device
     sample, row_of = sample_to_hold(scanner, photos), {photo: row for row, photo in enumerate(photos)}
     features, held = Features.of(scanner, sample), [row_of[photo] for photo in sample]
-    approval, former_scores = (approval[held] / _APPROVED).clamp(max=1), former_scores.cpu()[held]
+    approval, former_scores = capped(approval[held]), former_scores.cpu()[held]
     start, weights = head.bank().detach(), head.class_weights().detach()
     counted = (head.slots >= 0) & verdicts.open_to_repair.to(device)[head.slots]
 

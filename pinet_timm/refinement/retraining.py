@@ -41,9 +41,9 @@ def retrain(
     """
     model = frozen.model
     if isinstance(model.head, UsualHead):
-        patches = project(frozen, photos)
+        projected = project(frozen, photos)
         refocus(frozen, photos, approval, verdicts, former_scores, recipe.epochs, seed)
-        return patches, frozen
+        return projected, frozen
     judged = verdicts.open_to_repair[model.head.slots[:, 0].cpu()][frozen.labels(photos)]
     approval = approval.where(judged[:, None, None], 1)
     scanner = Scanner(model, frozen.loader, frozen.precision)

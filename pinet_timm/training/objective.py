@@ -12,13 +12,12 @@ from pinet_timm.methods.batch import Batch
 from pinet_timm.methods.locality import locality
 from pinet_timm.methods.recipe import RECIPES, Recipe, get_recipe
 from pinet_timm.models.network import PrototypeNet, no_autocast
-from pinet_timm.prototypes.highlights import reward
+from pinet_timm.prototypes.highlights import capped, reward
 from pinet_timm.prototypes.marks import marked_cells
 
 _COSINE_SPREAD = 0.22  # the usual standard deviation of a fused map's cosines
 _REWARD_WEIGHT = 12.0
 _GUIDE_WEIGHT = 1.0
-_APPROVED = 0.75  # higher approval earns no more, or every peak would drift to the surest place
 
 
 class Objective(nn.Module):
@@ -76,7 +75,7 @@ class Objective(nn.Module):
                 warps = torch.eye(2, 3).expand(len(x), 2, 3) if warps is None else warps
                 parts["anchor"] = self._anchor_loss(batch, send(anchors, device), send(warps, device))
             if approval is not None:
-                rewards = reward((send(approval, device) / _APPROVED).clamp(max=1), batch.own_maps)
+                rewards = reward(capped(send(approval, device)), batch.own_maps)
                 parts["reward"] = 1 - (rewards * batch.present).sum() / batch.present.sum()
             if marks is not None:
                 marked = marked_cells(send(marks, device), features["z"].shape[2:])
