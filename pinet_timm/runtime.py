@@ -11,6 +11,7 @@ from accelerate import PartialState
 from accelerate.utils import broadcast, gather_object, parse_flag_from_env, reduce
 from torch import Tensor, nn
 
+from pinet_timm.allocator import reuse_freed_memory
 from pinet_timm.devices import memory_format
 from pinet_timm.errors import PinetError
 
@@ -19,7 +20,10 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 @cache
 def processes() -> Any:
-    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU"))
+    state = PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU"))
+    if state.device.type == "cpu":
+        reuse_freed_memory()
+    return state
 
 
 def place(model: Any) -> Any:
