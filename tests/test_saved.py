@@ -45,6 +45,15 @@ def test_a_checkpoint_resumes(saved, caplog):
     assert model(X)[0].tolist() == pytest.approx(expected(saved, "resumed_logits"), abs=0.02)
 
 
+def test_an_earlier_releases_run_keeps_its_settings_however_often_it_is_resumed(saved, caplog):
+    settings = {"epochs": 2, "batch_size": 4, "precision": "fp32", "resume": True}
+    for _ in range(2):
+        with caplog.at_level("INFO", "pinet_timm"):
+            model = pinet_timm.train(saved / "photos", saved / "model", saved / "stopped", "default", **settings)
+        assert model.record.training["settings"]["small_share"] == 0
+    assert "already finished" in caplog.text
+
+
 def test_a_reward_model_opens(saved):
     maps = pinet_timm.load_model(saved / "model").similarity_maps(X)
     rewards = pinet_timm.RewardModel.load(saved / "reward.safetensors")(X, maps)

@@ -56,6 +56,9 @@ class Recipe(metaclass=_BuildsSubclass):
     # The schedule
     epochs: int = setting(7, "passes over the training photos")
     batch_size: int = setting(8, "photos in one optimiser step, over all processes", 2)
+    small_share: float = setting(
+        0.6, "the most of a long run that sees photos at 0.7 of their size, to save time", high=1, formerly=0.0
+    )
     warmup: float = setting(0.0, "share of the run with the backbone frozen", high=1)
     frozen: float = setting(0.5, "share of the backbone's depth that is never trained", high=1)
     update_statistics: bool = setting(True, "BatchNorm in the layers that learn follows the batches")
@@ -205,6 +208,7 @@ PUBLISHED: dict[str, Any] = {
     "epochs": 360,
     "batch_size": 80,
     "warmup": 5 / 12,
+    "small_share": 0.0,
     "frozen": 0.0,
     "schedule": "step",
     "ramp": 0.0,

@@ -60,7 +60,7 @@ def retraining_recipe(model: PrototypeNet, photos: int, epochs: int | None) -> R
     kept: dict[str, Any] = {
         name: getattr(own, name) for name in ("head", "neck", "flip", "rotation", "update_statistics")
     }
-    kept |= {"batch_size": tuning.BATCH} | own.method().retraining_settings()
+    kept |= {"batch_size": tuning.BATCH, "small_share": 0.0} | own.method().retraining_settings()
     if epochs is None:
         epochs = max(_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(photos / kept["batch_size"])))
     return get_recipe("default", epochs=epochs, **kept)

@@ -27,6 +27,7 @@ from pinet_timm.training.checkpoint import Checkpoint, Progress
 from pinet_timm.training.freezing import enter_mode
 from pinet_timm.training.objective import Objective
 from pinet_timm.training.processes import SharedBatchNorm, accelerator_for
+from pinet_timm.training.small_passes import SmallPasses
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +70,7 @@ class Loop:
         self.steps_per_epoch = math.ceil(len(photos) / recipe.batch_size)
         self.steps = recipe.epochs * self.steps_per_epoch
         self.marks = self._read_marks() if recipe.guide else None
+        self._small_passes = SmallPasses.of(scanner, recipe, len(photos))
         self._batch_norm = SharedBatchNorm() if self.accelerator.num_processes > 1 else nullcontext()
         self._unread: list[dict[str, Tensor]] = []
         self._saved_at = time.monotonic()
@@ -174,6 +176,7 @@ class Loop:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * self.method.rate_factor(mode, self.state.step, self.steps)
 
+        pixels = self._small_passes.resize(pixels, self.state.step / self.steps)
         warps = send(random_warps(len(batch), **recipe.geometry()), device)
         x, approval = self.scanner.inputs(pixels), None
         if self.approval is not None:

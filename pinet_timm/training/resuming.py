@@ -30,10 +30,15 @@ def stage_reached(output: Path, checkpoint: Checkpoint, overwrite: bool) -> str:
     return "new"
 
 
-def format_1_identity(output: Path) -> dict[str, Any]:
-    """The identity of the run in `output` if that was begun in format 1, which split photos by other rules."""
+def identity_in(output: Path) -> dict[str, Any]:
+    """The identity of the run in `output`, or nothing. Format 1 split photos by other rules, and did not say so."""
     identity = (checkpoint_metadata(output / CHECKPOINT) or peek_json(output / LOG)).get("identity")
-    return identity if isinstance(identity, dict) and identity.get("split_format", 1) == 1 else {}
+    return {"split_format": 1} | identity if isinstance(identity, dict) else {}
+
+
+def is_from_earlier_release(identity: dict[str, Any], recipe: Recipe) -> bool:
+    """Such a run lacks some of today's settings or, once it has been resumed, says so."""
+    return bool(identity) and identity.get("earlier_release", not vars(recipe).keys() <= identity.keys())
 
 
 def as_begun(recipe: Recipe, changes: dict[str, Any], identity: dict[str, Any]) -> Recipe:

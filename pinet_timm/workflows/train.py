@@ -31,7 +31,7 @@ from pinet_timm.runs.saving import write_model
 from pinet_timm.training.checkpoint import Checkpoint
 from pinet_timm.training.loop import Loop
 from pinet_timm.training.processes import accelerator_for
-from pinet_timm.training.resuming import as_begun, format_1_identity, stage_reached
+from pinet_timm.training.resuming import as_begun, identity_in, is_from_earlier_release, stage_reached
 from pinet_timm.workflows.more_classes import add_classes
 from pinet_timm.workflows.starting_point import StartingPoint
 
@@ -81,15 +81,16 @@ def train(
     with writing_run(output, overwrite or resume, start.folder, "--resume to go on with it, --overwrite") as run:
         data = load_data(data)
         recipe_name, recipe = start.recipe(recipe, settings, data.classes)
-        if old_run := format_1_identity(output) if resume and not overwrite else {}:
-            recipe = as_begun(recipe, settings, old_run)
+        begun = identity_in(output) if resume and not overwrite else {}
+        if earlier := is_from_earlier_release(begun, recipe):
+            recipe = as_begun(recipe, settings, begun)
         crop = start.crop(crop, data)
 
         torch.manual_seed(seed)
         net = runtime.place(start.create(data.classes, recipe, img_size, pretrained))
         precision = runtime.resolve_precision(precision, net.device)
         scanner = Scanner(net, Loader(net.img_size, crop == "box", cache_mb, start.record.pixel_scale), precision)
-        version = 1 if old_run else 2
+        version = begun.get("split_format", 2)
         splits = make_splits(data, scanner.loader, seed, start.split, skip_unreadable, version)
         counts = {name: len(getattr(splits, name)) for name in ("train", "val", "test")}
         logger.info(
@@ -106,6 +107,7 @@ def train(
             "crop": crop,
         }
         identity |= {"img_size": list(net.img_size), **how, **asdict(recipe)}
+        identity |= {"earlier_release": True} if earlier else {}
         checkpoint = Checkpoint(output / CHECKPOINT, identity)
         stage = stage_reached(output, checkpoint, overwrite) if resume else "new"
         if stage == "finished":
