@@ -75,20 +75,6 @@ def test_frozen_leaves_the_backbone_alone_and_ends_on_real_patches(parts, tmp_pa
     assert pinet_timm.evaluate(model, parts, quick=True)["accuracy"] >= 80
 
 
-def test_sharpness_picks_landmarks_whose_maps_fall_off_faster(creatures, tmp_path):
-    photos = pinet_timm.load_data(creatures).split("test")
-
-    def fall(sharpness):
-        settings = {"recipe": "frozen", "epochs": 0, "prototypes_per_class": 3, "sharpness": sharpness}
-        model = train_tiny(creatures, tmp_path / str(sharpness), **settings)
-        scanner = Scanner.for_data(model, photos)
-        own = [model.compare(z, model.head.slots[scanner.labels(group)]) for group, z in scanner.features(photos)]
-        highest = torch.cat(own).flatten(2).topk(5).values
-        return (highest[..., 0] - highest[..., -1]).mean()
-
-    assert fall(3.0) > fall(0.0)
-
-
 def test_a_prototype_adds_about_nothing_on_other_classes(run, creatures):
     model, photos = pinet_timm.load_model(run), pinet_timm.load_data(creatures).split("train")
     scanner = Scanner.for_data(model, photos)

@@ -18,7 +18,7 @@ def passes_of(backbone, size, photos, recipe="default"):
 
 
 def test_the_share_grows_with_the_run_up_to_the_recipes():
-    assert passes_of(TINY, 224, 500).share == pytest.approx(1 - 2000 / (7 * 500))
+    assert passes_of(TINY, 224, 500).share == pytest.approx(1 - 2400 / (7 * 500))
     assert passes_of(TINY, (224, 448), 5000) == SmallPasses(0.6, (160, 320))
 
 

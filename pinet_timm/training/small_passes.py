@@ -10,7 +10,7 @@ from pinet_timm.methods.recipe import Recipe
 from pinet_timm.prototypes.scan import Scanner
 
 _SCALE, _MULTIPLE, _SMALLEST = 0.7, 32, 128
-_AT_FULL_SIZE = 2000  # photos that a run must still see after them, or it loses fine detail
+_AT_FULL_SIZE = 2400  # photos that a run must still see after them, or it loses fine detail
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,6 @@ class PINetRecipe(Recipe):
         0.1, "a class keeps no landmark below this share of its best one's merit", high=1, at_start=True, formerly=0.0
     )
     subject_weight: float = setting(1.0, "how strongly landmarks are drawn to the subject", at_start=True)
-    sharpness: float = setting(
-        3.0, "how strongly landmarks with sharp peaks are preferred", high=10, at_start=True, formerly=0.0
-    )
     spacing: float = setting(
         0.0, "least mean distance between landmarks, as a share of the image", high=1, at_start=True
     )

@@ -10,7 +10,7 @@ from torch import Tensor
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
 from pinet_timm.methods.pinet import PINetRecipe
-from pinet_timm.methods.pinet.merit import ClassView, Contrast, Merits, merits, subject_direction
+from pinet_timm.methods.pinet.merit import ClassView, Contrast, merits, subject_direction
 from pinet_timm.models.network import PrototypeNet
 from pinet_timm.progress import progress
 from pinet_timm.prototypes.scan import Scanner
@@ -39,9 +39,9 @@ def find_landmarks(
         others = Contrast([sample[row] for row in rows], z[rows], subject)
         count = len(model.head.members[label])
         looks = _common_looks(view, max(_CANDIDATES, count), runtime.seeded(seed, "landmarks", label))
-        judged = merits(looks, view, others, recipe.subject_weight)
-        chosen = _choose(looks, judged, count, recipe)
-        found.append((looks[chosen].cpu(), F.normalize(judged.merit[chosen], p=1, dim=0).cpu()))
+        merit, places = merits(looks, view, others, recipe.subject_weight)
+        chosen = _choose(looks, merit, places, count, recipe)
+        found.append((looks[chosen].cpu(), F.normalize(merit[chosen], p=1, dim=0).cpu()))
     return runtime.from_all(found)
 
 
@@ -70,17 +70,14 @@ def _common_looks(view: ClassView, count: int, generator: torch.Generator) -> Te
     return looks
 
 
-def _choose(looks: Tensor, judged: Merits, count: int, recipe: PINetRecipe) -> list[int]:
-    """Pick greedily by merit, sharpness and novelty. With a `least_merit`, stop when the rest would add nothing."""
-    merit, places = judged.merit, judged.places
-    # Noise moves a sharp peak less. That only orders the looks, as dropping the blunt ones costs accuracy.
-    appeal = merit * judged.sharpness**recipe.sharpness
-    chosen = [int(appeal.where(merit >= recipe.least_merit, -1).argmax())]
+def _choose(looks: Tensor, merit: Tensor, places: Tensor, count: int, recipe: PINetRecipe) -> list[int]:
+    """Pick greedily by merit and novelty. With a `least_merit`, stop when the rest would add nothing."""
+    chosen = [int(merit.argmax())]
     while len(chosen) < count:
         alike = (looks[chosen] @ looks.T).amax(0)
         offsets = (places[:, chosen, None] - places[:, None]).abs()  # (photos, chosen, looks, 2)
         overlap = (1 - offsets / _BOX).clamp(min=0).prod(3).mean(0).amax(0)
-        worth = appeal * (1 - alike).clamp(min=0).sqrt() * (1 - overlap).clamp(min=1e-3) ** recipe.diversity
+        worth = merit * (1 - alike).clamp(min=0).sqrt() * (1 - overlap).clamp(min=1e-3) ** recipe.diversity
         crowded = offsets.norm(dim=3).mean(0).amin(0) < recipe.spacing
         worth = worth - 2 * (crowded | (alike >= _ALIKE) | (merit < recipe.least_merit))
         worth[chosen] = -torch.inf

@@ -14,7 +14,7 @@ from pinet_timm.prototypes.scan import Scanner, as_patches
 _ON_MARKS = 4  # the power with which merit follows the share of a look's peaks that lie on a mark
 _COVERS, _COVERED_PHOTOS = 3, 4
 # These are shares of the image's side.
-_ELSEWHERE, _BESIDE, _RIM, _COVER = 0.2, 0.06, 1 / 14, 0.18
+_ELSEWHERE, _RIM, _COVER = 0.2, 1 / 14, 0.18
 
 
 class ClassView:
@@ -43,21 +43,6 @@ class ClassView:
 
 
 @dataclass
-class Merits:
-    """What is known of n looks.
-
-    Attributes:
-        merit: (n,), of which the best is 1.
-        sharpness: (n,), how steeply the similarity falls beside a look's peaks. The sharpest has 1.
-        places: (photos, n, 2), those of the peaks.
-    """
-
-    merit: Tensor
-    sharpness: Tensor
-    places: Tensor
-
-
-@dataclass
 class Contrast:
     """What a class is set against: `photos` of other classes and their maps `z`, and the `subject_direction`."""
 
@@ -78,16 +63,17 @@ def subject_direction(z: Tensor) -> Tensor:
     return torch.cat([direction, -scores.mean()[None]]) * 2 / scores.std().clamp(min=1e-12)
 
 
-def merits(looks: Tensor, view: ClassView, others: Contrast, subject_weight: float) -> Merits:
-    """Judge `looks` (n, channels)."""
+def merits(looks: Tensor, view: ClassView, others: Contrast, subject_weight: float) -> tuple[Tensor, Tensor]:
+    """The merit (n,) of each of `looks` (n, channels), of which the best is 1, and its peaks' places (photos, n, 2)."""
     maps, on_rim = looks @ view.patches.mT, looks @ view.rim.mT  # (photos, looks, cells)
     peak, cell = maps.max(2)
     photo, places = torch.arange(len(maps), device=maps.device)[:, None], view.centres[cell]
     usual = torch.stack([(patches @ looks.T).amax(0) for patches in as_patches(others.z)]).mean(0)
+    rivals = [one.masked_fill(torch.cdist(at, view.centres) <= _ELSEWHERE, -1).amax(1) for one, at in zip(maps, places)]
     on_subject = torch.sigmoid(view.patches @ others.subject[:-1] + others.subject[-1]).gather(1, cell).mean(0)
 
     lift = peak.mean(0) - usual
-    margin = (peak - _highest_beyond(_ELSEWHERE, maps, places, view)).quantile(0.25, dim=0)
+    margin = (peak - torch.stack(rivals)).quantile(0.25, dim=0)
     contrast = (peak - maps.mean(2)).mean(0)
     oddness = (peak - on_rim.topk(max(1, on_rim.shape[2] * 2 // 13)).values.mean(2)).mean(0)
     detail = view.detail[photo, cell].mean(0).norm(dim=1)
@@ -95,14 +81,7 @@ def merits(looks: Tensor, view: ClassView, others: Contrast, subject_weight: flo
     merit *= torch.stack([contrast, oddness, detail]).clamp(min=1e-3).prod(0).square()
     merit *= ((view.marked.gather(1, cell).sum(0) + 1) / (view.marked.any(1).sum() + 1)) ** _ON_MARKS
     merit *= (1 - (_echo(looks, merit, view, others) / lift.clamp(min=0.05)).clamp(0, 0.95)).square()
-    fall = (peak - _highest_beyond(_BESIDE, maps, places, view)).mean(0).clamp(min=1e-3)
-    return Merits((merit / merit.max().clamp(min=1e-37)).clamp(min=1e-6), fall / fall.max(), places)
-
-
-def _highest_beyond(reach: float, maps: Tensor, places: Tensor, view: ClassView) -> Tensor:
-    """(photos, n): the highest of `maps` (photos, n, cells) that is further than `reach` from its place."""
-    beyond = (one.masked_fill(torch.cdist(at, view.centres) <= reach, -1) for one, at in zip(maps, places))
-    return torch.stack([one.amax(1) for one in beyond])
+    return (merit / merit.max().clamp(min=1e-37)).clamp(min=1e-6), places
 
 
 def _echo(looks: Tensor, merit: Tensor, view: ClassView, others: Contrast) -> Tensor:
