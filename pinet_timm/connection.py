@@ -37,16 +37,19 @@ def hub_answers() -> bool:
 
 
 @contextmanager
-def downloading(name: str) -> Iterator[None]:
-    """Within the block, downloads use the cache alone if the Hub does not answer, and fail with a PinetError."""
+def downloading(name: str, or_folder: bool = False) -> Iterator[None]:
+    """Within the block, downloads use the cache alone if the Hub does not answer, and fail with a PinetError.
+
+    Args:
+        or_folder: whether the user may have meant a folder, which is then the likelier mistake.
+    """
     before = constants.HF_HUB_OFFLINE, constants.HF_HUB_ETAG_TIMEOUT
     constants.HF_HUB_OFFLINE, constants.HF_HUB_ETAG_TIMEOUT = not hub_answers(), min(before[1], _LONGEST_TIMEOUT)
     try:
         yield
     except LocalEntryNotFoundError as error:
-        raise PinetError(
-            f"Could not download {name}. Check your connection to huggingface.co, and try again."
-        ) from error
+        cause = f"There is no folder {name}, nor could it be downloaded" if or_folder else f"Could not download {name}"
+        raise PinetError(f"{cause}. Check your connection to huggingface.co, and try again.") from error
     except GatedRepoError as error:
         raise PinetError(f"{name} is gated. Ask for access on its Hub page, and run `hf auth login`.") from error
     except (HfHubHTTPError, EntryNotFoundError) as error:

@@ -123,6 +123,12 @@ def test_no_network_gets_a_line_that_says_so(creatures, tmp_path):
     assert "Check your connection" in outcome.err.splitlines()[-1]
 
 
+def test_a_mistyped_run_folder_is_named_even_with_no_network(tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hf")}
+    outcome = process(*PINET, "predict", "runs/mien", SAVED / "photos", check=False, cwd=tmp_path, **offline)
+    assert (outcome.code, "There is no folder runs/mien" in outcome.err) == (1, True)
+
+
 def test_the_demo_ends_by_naming_a_page(open_page, tmp_path):
     outcome = pinet("demo", "--output", tmp_path, "--model", TINY)
     assert outcome.out.splitlines()[-1] == f"Open {tmp_path / 'report/index.html'}"

@@ -38,7 +38,7 @@ def load_model(model: ModelLike, **kwargs: Any) -> PrototypeNet:
         source, place = "hf-hub", name.split(":")[-1]
     else:
         raise PinetError(f"{name} is not a trained model. Give a folder that `pinet train` wrote, or a Hub id.")
-    with downloading(name) if source == "hf-hub" else nullcontext():
+    with downloading(name, or_folder=place == name) if source == "hf-hub" else nullcontext():
         config = saved_file({"source": source, "file": place, "hf_hub_id": place}, CONFIG).read_bytes()
         with reading(f"The {CONFIG} of {name}", "Or it is not that of a timm model."):
             architecture = json.loads(config)["architecture"]
