@@ -90,6 +90,12 @@ def upsample(maps: Tensor, size: int) -> Tensor:
     return _bicubic(height, size, maps.device) @ maps.float() @ _bicubic(width, size, maps.device).T
 
 
+def peak_cells(maps: Tensor) -> Tensor:
+    """(batch, n): the flat index of the first highest cell of each of `maps` (batch, n, h, w)."""
+    # On channels-last maps, which similarity maps are, this is many times faster than `argmax`.
+    return F.max_pool2d(maps, maps.shape[2:], return_indices=True)[1].flatten(1)
+
+
 def cell_centres(height: int, width: int) -> Tensor:
     """(height * width, 2): x and y of each cell's centre, as shares of the image."""
     y, x = torch.meshgrid((torch.arange(height) + 0.5) / height, (torch.arange(width) + 0.5) / width, indexing="ij")

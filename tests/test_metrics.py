@@ -12,7 +12,7 @@ from pinet_timm.data.annotations import parts_in_frame
 from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation import metrics
 from pinet_timm.evaluation.locality import locality
-from pinet_timm.geometry import METRIC_GEOMETRY
+from pinet_timm.geometry import METRIC_GEOMETRY, peak_cells
 from pinet_timm.prototypes.scan import Scanner
 
 peaks = METRIC_GEOMETRY.peaks
@@ -104,3 +104,9 @@ def test_inside_and_outside_tell_local_features_from_global_ones(mixed, inside, 
     scanner.encode = lambda x: torch.lerp(F.avg_pool2d(x, 16), x.mean((2, 3), keepdim=True), mixed) + middle
     expected = {"inside": inside, "outside": 100 - inside, "box_area": 100 * 86**2 / 224**2}
     assert locality(scanner, photos, 0) == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_maps_peak_cell_is_the_first_of_its_highest(layout):
+    maps = torch.randint(-9, 0, (3, 20, 5, 7), generator=torch.Generator().manual_seed(0)).float()
+    assert peak_cells(maps.contiguous(memory_format=layout)).equal(maps.flatten(2).argmax(2))

@@ -4,6 +4,7 @@ import math
 import random
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,7 +18,7 @@ from pinet_timm.data.annotations import object_in_frame
 from pinet_timm.models.heads import PINetHead, ProtoPNetHead
 from pinet_timm.prototypes.highlights import GRID, reward
 from pinet_timm.prototypes.scan import Scanner, as_patches
-from pinet_timm.refinement.outcome import Stages
+from pinet_timm.refinement.outcome import MOST_REPORTED, Stages, reported_on
 from pinet_timm.refinement.ratings import Rating
 from pinet_timm.refinement.repair import ClassView, reselect, reweighing_objective
 from pinet_timm.refinement.reward import bradley_terry
@@ -132,6 +133,15 @@ def test_more_than_a_point_of_held_out_accuracy_is_warned_of(accuracies, opening
     figures = {stage: {"held_out_accuracy": accuracy, "mean_reward": 50} for stage, accuracy in stages}
     for warning, opening in zip(Stages([], None, range(100), figures).warnings(), openings, strict=True):
         assert warning.startswith(opening)
+
+
+def test_a_report_on_many_photos_draws_the_same_ones_in_any_order_and_says_so():
+    photos = [SimpleNamespace(digest=f"{n:05}") for n in range(MOST_REPORTED + 500)]
+    drawn, called = reported_on(photos, photos[:5], photos[:9])
+    assert len(drawn) == MOST_REPORTED
+    assert called == f"{MOST_REPORTED} of the {len(photos)} test photos"
+    assert reported_on(photos[::-1], [], [])[0] == drawn
+    assert reported_on([], photos[:5], photos[:9]) == (photos[:5], "5 held-out photos")
 
 
 def test_protopnets_head_is_refined_too(runs, creatures, tmp_path):

@@ -14,7 +14,7 @@ from pinet_timm.data.augment import with_noise
 from pinet_timm.data.photos import Photo
 from pinet_timm.evaluation import metrics
 from pinet_timm.evaluation.perturbations import UNSEEN, changed
-from pinet_timm.geometry import METRIC_GEOMETRY
+from pinet_timm.geometry import METRIC_GEOMETRY, peak_cells
 from pinet_timm.prototypes.familiarity import familiarity
 from pinet_timm.prototypes.scan import Scanner
 
@@ -82,7 +82,7 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
             if view == "clean":
                 found["maps"].append(own)
                 found["matches"].append(familiarity(model, scores, z))
-                found["compared"].append(_peak_cells(maps)[[photo.digest in compared for photo in group]])
+                found["compared"].append(_peak_centres(maps)[[photo.digest in compared for photo in group]])
                 contributions = scores * model.head.class_weights(scanner.labels(group))
                 for photo, own_maps, own_points, *evidence in zip(group, own, points, maps, contributions):
                     region = scanner.loader.region(photo)
@@ -96,7 +96,7 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
                         found["parts"].append(parts_in_frame(photo, region, metrics.FRAME)[None])
     labels, all_slots = scanner.labels(photos), model.head.slots.cpu()
     own_maps, elsewhere = runtime.joined(found["maps"]), runtime.joined(found["compared"])
-    own_cells, compared_labels = _peak_cells(own_maps), labels[[photo.digest in compared for photo in photos]]
+    own_cells, compared_labels = _peak_centres(own_maps), labels[[photo.digest in compared for photo in photos]]
     parked = torch.zeros(own_maps.shape[:2], dtype=torch.bool)
     for label in labels.unique():
         others = elsewhere[:, all_slots[label]][compared_labels != label]
@@ -122,9 +122,9 @@ def observe(scanner: Scanner, photos: Sequence[Photo], views: Sequence[View], se
     )
 
 
-def _peak_cells(maps: Tensor) -> Tensor:
+def _peak_centres(maps: Tensor) -> Tensor:
     """(photos, n, 2): the centre of each map's highest cell, which is much cheaper to find than its exact peak."""
-    return METRIC_GEOMETRY.cell_places(*maps.shape[2:])[maps.flatten(2).argmax(2).cpu()]
+    return METRIC_GEOMETRY.cell_places(*maps.shape[2:])[peak_cells(maps).cpu()]
 
 
 def _on_object(maps: Tensor, points: Tensor, mask: Tensor | None, target: Tensor | None) -> Tensor:

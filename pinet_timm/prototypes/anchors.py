@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pinet_timm import runtime
 from pinet_timm.data.photos import Photo
-from pinet_timm.geometry import cell_centres
+from pinet_timm.geometry import cell_centres, peak_cells
 from pinet_timm.prototypes.scan import Scanner
 
 
@@ -25,4 +25,4 @@ def peak_places(scanner: Scanner, photos: Sequence[Photo]) -> Tensor:
 
 def places_of_peaks(maps: Tensor) -> Tensor:
     """(..., 2): the centre of the highest cell of each of `maps` (batch, n, h, w), x and y from -1 to 1."""
-    return cell_centres(*maps.shape[2:]).to(maps)[maps.flatten(2).argmax(2)] * 2 - 1
+    return cell_centres(*maps.shape[2:]).to(maps)[peak_cells(maps)] * 2 - 1

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pinet_timm.data.photos import Photo
-from pinet_timm.geometry import Geometry
+from pinet_timm.geometry import Geometry, peak_cells
 from pinet_timm.prototypes.scan import Scanner
 
 _TWIN_SHARE = 0.8
@@ -42,7 +42,7 @@ class Survey:
         for group, z in scanner.features(photos, "Surveying prototypes"):
             rows = slice(done, done := done + len(group))
             maps = model.compare(z)
-            scores[rows], cells[rows] = model.head.scores(maps).cpu(), maps.flatten(2).argmax(2).cpu()
+            scores[rows], cells[rows] = model.head.scores(maps).cpu(), peak_cells(maps).cpu()
         centres = model.geometry.cell_places(*z.shape[2:])
         return cls(scanner.labels(photos), model.head.members, model.geometry, scores, cells, centres)
 

@@ -14,8 +14,10 @@ from pinet_timm.evaluation.observation import explanation_figures, observe
 from pinet_timm.prototypes.anchors import peak_places
 from pinet_timm.prototypes.highlights import reward
 from pinet_timm.prototypes.scan import Scanner
+from pinet_timm.refinement.selection import class_sample
 from pinet_timm.runs.patches import Patches
 
+MOST_REPORTED = 2000  # photos, which tell an accuracy to about a point
 _TOLERATED_LOSS = 1.0  # points of held-out accuracy
 # Each stage by the paper's name, which is its key in reports, and in plain words.
 STAGE_WORDS = {
@@ -25,6 +27,18 @@ STAGE_WORDS = {
     "Projected": "Ending on real patches",
     "Retrained": "Retraining",
 }
+
+
+def reported_on(
+    tests: Sequence[Photo], held_out: Sequence[Photo], train: Sequence[Photo]
+) -> tuple[Sequence[Photo], str]:
+    """The photos that each stage is measured on, and what to call them."""
+    photos, kind = (tests, "test") if tests else (held_out, "held-out") if held_out else (train, "training")
+    if len(photos) <= MOST_REPORTED:
+        return photos, f"{len(photos)} {kind} photos"
+    # The order of their hashes is as good as a random one, and the same for every refinement.
+    drawn = sorted(photos, key=lambda photo: photo.digest)[:MOST_REPORTED]
+    return drawn, f"{len(drawn)} of the {len(photos)} {kind} photos"
 
 
 @dataclass
@@ -96,8 +110,9 @@ class Changes:
     """Remembers a model's prototypes, to tell afterwards which ones differ. Projection undoes many a small step."""
 
     def __init__(self, scanner: Scanner, photos: Sequence[Photo], patches: Patches | None) -> None:
-        self.photos, self.patches, self.names = photos, patches, list(scanner.model.prototype_names)
-        self.bank, self.places = scanner.model.head.bank().detach().clone(), peak_places(scanner, photos)
+        self.photos = [photo for group in class_sample(scanner, photos) for photo in group]
+        self.patches, self.names = patches, list(scanner.model.prototype_names)
+        self.bank, self.places = scanner.model.head.bank().detach().clone(), peak_places(scanner, self.photos)
 
     def settle(self, scanner: Scanner, patches: Patches, actions: dict[int, str]) -> dict[str, Any]:
         """The report's part on what changed. A prototype that now looks elsewhere loses its name."""

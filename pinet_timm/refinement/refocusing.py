@@ -5,7 +5,7 @@ far from any patch, and the projection afterwards costs accuracy.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -24,13 +24,19 @@ _REWARD_WEIGHT = 20.0
 _HOLD_NECK, _MANY_PHOTOS = 0.01, 400  # with fewer photos, the neck is held harder
 
 
+def scores_to_keep(scanner: Scanner, photos: Sequence[Photo]) -> dict[Photo, Tensor]:
+    """The scores (prototypes,) of as many of `photos` as `refocus` can learn from. Take them before the repair."""
+    sample = sample_to_hold(scanner, photos)
+    return dict(zip(sample, scanner.scores(sample).cpu()))
+
+
 @torch.enable_grad()
 def refocus(
     scanner: Scanner,
     photos: Sequence[Photo],
     approval: Tensor,
     verdicts: Verdicts,
-    former_scores: Tensor,
+    former_scores: Mapping[Photo, Tensor],
     epochs: int,
     seed: int,
 ) -> None:
@@ -39,9 +45,9 @@ def refocus(
     The training photos are all classified correctly already, so their labels alone would not keep the accuracy.
     """
     model, head, device = scanner.model, scanner.model.head, scanner.model.device
-    sample, row_of = sample_to_hold(scanner, photos), {photo: row for row, photo in enumerate(photos)}
-    features, held = Features.of(scanner, sample), [row_of[photo] for photo in sample]
-    approval, former_scores = capped(approval[held]), former_scores.cpu()[held]
+    sample, row_of = list(former_scores), {photo: row for row, photo in enumerate(photos)}
+    features, former = Features.of(scanner, sample), torch.stack(list(former_scores.values()))
+    approval = capped(approval[[row_of[photo] for photo in sample]])
     start, weights = head.bank().detach(), head.class_weights().detach()
     counted = (head.slots >= 0) & verdicts.open_to_repair.to(device)[head.slots]
 
@@ -57,10 +63,10 @@ def refocus(
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
         rows = torch.randperm(len(sample), generator=generator)[:BATCH]
-        z = changed(features.z[rows].to(device).float().permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        bank, labels = changed(start), features.labels[rows].to(device)
+        z, labels = features.batch(rows, device)
+        z, bank = changed(z.permute(0, 2, 3, 1)).permute(0, 3, 1, 2), changed(start)
         logits = batch_scores(head, z, bank, labels) @ weights.T
-        drift = logits - above_others(head, former_scores[rows].to(device), labels) @ weights.T
+        drift = logits - above_others(head, former[rows].to(device), labels) @ weights.T
         rewards = reward(approval[rows].to(device), head.similarity(z, bank[head.slots[labels]]))
         shortfall = ((1 - rewards) * counted[labels]).sum() / counted[labels].sum().clamp(min=1)
         loss = (

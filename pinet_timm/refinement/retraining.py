@@ -1,7 +1,7 @@
 """R3's last step, in which the model learns to classify with its repaired prototypes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -27,7 +27,7 @@ def retrain(
     photos: Sequence[Photo],
     approval: Tensor,
     verdicts: Verdicts,
-    former_scores: Tensor,
+    former_scores: Mapping[Photo, Tensor],
     recipe: Recipe,
     seed: int,
 ) -> tuple[Tensor, Scanner]:
@@ -37,7 +37,7 @@ def retrain(
     other models carry the whole photo, and their backbone has to unlearn what raters refused.
 
     Args:
-        former_scores: (photos, prototypes), from before the repair.
+        former_scores: from `scores_to_keep`.
     """
     model = frozen.model
     if isinstance(model.head, UsualHead):

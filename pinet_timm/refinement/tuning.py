@@ -30,9 +30,9 @@ _BANKS = ("prototypes", "uncertain")
 
 @dataclass
 class Features:
-    """z (photos, channels, h, w), in half precision on the CPU, and the labels (photos,)."""
+    """Each photo's z (channels, h, w), in half precision on the CPU, and the labels (photos,)."""
 
-    z: Tensor
+    z: list[Tensor]  # joining them would take twice the memory
     labels: Tensor
 
     @classmethod
@@ -45,12 +45,19 @@ class Features:
             ((z, scanner.labels(group)) for group, z in scanner.features(photos, "Scanning photos")),
             sightings.swapped(scanner, max(_FEWEST_SWAPPED, len(photos))) if sightings else (),
         )
-        return cls(*map(torch.cat, zip(*((z.cpu().half(), labels) for z, labels in batches))))
+        z, labels = zip(*((z.cpu().half(), labels) for z, labels in batches))
+        return cls([one for batch in z for one in batch], torch.cat(labels))
+
+    def batch(self, rows: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+        """z (rows, channels, h, w) in float32, and the labels, of the photos at `rows`."""
+        z = torch.stack([self.z[row].permute(1, 2, 0) for row in rows.tolist()]).permute(0, 3, 1, 2)
+        return z.to(device).float(), self.labels[rows].to(device)
 
     @torch.no_grad()
     def scores(self, model: PrototypeNet) -> Tensor:
         """(photos, prototypes)."""
-        return torch.cat([model.scores(z.to(model.device).float()) for z in self.z.split(BATCH)])
+        batches = torch.arange(len(self.z)).split(BATCH)
+        return torch.cat([model.scores(self.batch(rows, model.device)[0]) for rows in batches])
 
 
 def sample_to_hold(scanner: Scanner, photos: Sequence[Photo]) -> list[Photo]:
@@ -98,12 +105,11 @@ def tune_prototypes(model: PrototypeNet, features: Features, free: Sequence[int]
     head, device, generator = model.head, model.device, runtime.seeded(seed, "tuning")
     start, indices = head.bank().detach().clone(), torch.tensor(free, dtype=torch.long, device=model.device)
     shift, weights = torch.zeros_like(start[indices], requires_grad=True), head.class_weights().detach()
-    rate = _RATE * float(features.z[:BATCH].float().std((0, 2, 3)).mean())
+    rate = _RATE * float(torch.stack(features.z[:BATCH]).float().std((0, 2, 3)).mean())
     optimizer = torch.optim.Adam([shift], rate)
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = rate * (1 - step / steps)
-        rows = torch.randperm(len(features.z), generator=generator)[:BATCH]
-        z, labels = features.z[rows].to(device).float(), features.labels[rows].to(device)
+        z, labels = features.batch(torch.randperm(len(features.z), generator=generator)[:BATCH], device)
         bank = start.index_copy(0, indices, head.as_prototypes(start[indices] + shift))
         logits = batch_scores(head, z, bank, labels) @ weights.T
         optimizer.zero_grad()

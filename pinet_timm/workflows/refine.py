@@ -12,6 +12,7 @@ from pinet_timm.data.layouts import load_data
 from pinet_timm.data.photos import Photo
 from pinet_timm.data.selection import photos_to_learn_from, photos_to_report_on
 from pinet_timm.errors import PinetError
+from pinet_timm.models.heads.usual import UsualHead
 from pinet_timm.pages.refinement import refinement_page
 from pinet_timm.prototypes.familiarity import calibrate
 from pinet_timm.prototypes.forbidden import Sightings
@@ -21,8 +22,9 @@ from pinet_timm.prototypes.usual import measure_usual
 from pinet_timm.refinement import retraining
 from pinet_timm.refinement.judging import Judge, can_teach
 from pinet_timm.refinement.keeping_out import keep_out
-from pinet_timm.refinement.outcome import Changes, Stages
+from pinet_timm.refinement.outcome import Changes, Stages, reported_on
 from pinet_timm.refinement.ratings import SIMULATED, Rating, read_ratings
+from pinet_timm.refinement.refocusing import scores_to_keep
 from pinet_timm.refinement.repair import repair
 from pinet_timm.refinement.verdicts import Verdicts, as_rated, best_approval
 from pinet_timm.runs import store
@@ -81,15 +83,14 @@ def refine(
         approval = as_rated(scanner, train, (approval / best).clamp(max=1), rated)
         approval *= sightings.approval() if sightings else 1
 
-        tests = photos_to_report_on(data, split, scanner.loader)
-        shown, kind = (tests, "test") if tests else (held_out, "held-out") if held_out else (train, "training")
+        shown, called = reported_on(photos_to_report_on(data, split, scanner.loader), held_out, train)
         stages = Stages(
             shown, (Judge(judge.model, judge.scanner.exact()).approval(shown) / best).clamp(max=1), held_out
         )
         stages.measure("Before", scanner)
         changes = Changes(scanner, train, Patches.of(original))
 
-        former_scores = scanner.scores(train)
+        former_scores = scores_to_keep(scanner, train) if retrain and isinstance(model.head, UsualHead) else {}
         banks, actions = repair(scanner, train, approval, verdicts, seed)
         for stage, bank in banks.items():
             with torch.no_grad():
@@ -104,7 +105,7 @@ def refine(
         stages.measure("Retrained" if retrain else "Projected", scanner)
 
         patches = source_patches(scanner, train, origins)
-        report: dict[str, Any] = {"reward": about, "photos": f"{len(shown)} {kind} photos", "stages": stages.figures}
+        report: dict[str, Any] = {"reward": about, "photos": called, "stages": stages.figures}
         report |= changes.settle(scanner, patches, actions) | {"held_out_photos": len(held_out)}
         report["warnings"] = stages.warnings() + ([] if about.get("passed", True) else [about["verdict"]])
         how = f"{about['ratings']} ratings, {about['simulated']} of them simulated" if about else "a saved reward model"
