@@ -52,29 +52,40 @@ def widen(data: Data, folder: Path, times: int) -> Path:
     return folder
 
 
-def commands(data: Path, work: Path, training: list[Any]) -> list[list[Any]]:
-    run, ratings, classes = work / "run", work / "ratings.csv", sorted((data / "images").iterdir())
-    return [
-        ["train", data, "--output", run, *training],
-        ["evaluate", run, data, "--quick"],
-        ["predict", run, data / "images"],
-        ["explain", run, *classes[::20], "--output", work / "page"],
-        ["prototypes", run, data, "--output", work / "atlas"],
-        ["prune", run, data, "--output", work / "pruned"],
-        ["rate", run, data, "--ratings", ratings, "--simulate", 500],
-        ["refine", run, data, "--ratings", ratings, "--output", work / "refined", "--epochs", 1],
-    ]
+def commands(work: Path, output: Path, training: list[Any]) -> dict[str, list[Any]]:
+    """Each command's arguments. `work` holds what later commands read: the data, the model and the ratings."""
+    data, run, ratings = work / "data", work / "run", work / "ratings.csv"
+    return {
+        "inspect": [data],
+        "train": [data, "--output", run, "--overwrite", *training],
+        "evaluate": [run, data, "--quick"],
+        "crossval": [data, "--folds", 2, "--quick", "--output", output / "folds", *training],
+        "predict": [run, data / "images"],
+        "explain": [run, *sorted((data / "images").iterdir())[::20], "--output", output / "page"],
+        "prototypes": [run, data, "--output", output / "atlas"],
+        "prune": [run, data, "--output", output / "pruned"],
+        "edit": [run, data, "--drop", 0, "--output", output / "edited"],
+        "rate": [run, data, "--ratings", ratings, "--simulate", 500],
+        "refine": [run, data, "--ratings", ratings, "--output", output / "refined", "--epochs", 1],
+        "export": [run, "--onnx", output / "model.onnx"],
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
+    parser.add_argument("--only", nargs="+", metavar="COMMAND", help="most need train first, and refine needs rate")
+    parser.add_argument("--work", type=Path, help="keep the sets, models and ratings here, for a later --only")
     args, training = parser.parse_known_args()
     data, found = pinet_timm.load_data(args.data), defaultdict(list)
     for times in (1, 10):
-        with tempfile.TemporaryDirectory() as work:
-            for line in commands(widen(data, Path(work) / "data", times), Path(work), training):
-                found[line[0]].append(command(*line))
+        with tempfile.TemporaryDirectory() as output:
+            work = (args.work or Path(output)) / f"{times}x"
+            if not (work / "data").exists():
+                widen(data, work / "data", times)
+            for name, arguments in commands(work, Path(output), training).items():
+                if not args.only or name in args.only:
+                    found[name].append(command(name, *arguments))
     rows = (
         [f"`{name}`", f"{small:.0f} s", f"{large:.0f} s", f"{large / small:.1f}x", f"{less:.1f} GB", f"{more:.1f} GB"]
         for name, ((small, less), (large, more)) in found.items()

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -77,17 +77,19 @@ class Suite:
             yield normalise(pixels.to(runtime.processes().device), model.pretrained_cfg)
 
     def train(self) -> Iterator[Row]:
-        plains: dict[int, Any] = {}
-        for recipe, target in (("default", "2x"), ("frozen", "8x")):
+        """A row for each length of the plain fine-tune, up to the first that is as accurate. That one counts."""
+        plain_run = cache(partial(baseline, self.data, self.backbone, self.crop, 0))
+        for recipe, target in (("frozen", "8x"), ("default", "2x")):
             with tempfile.TemporaryDirectory() as folder:
                 ours = seconds(partial(pinet_timm.train, self.data, self.backbone, folder, recipe, crop=self.crop))
                 accuracy = pinet_timm.evaluate(folder, self.data, quick=True)["accuracy"]
             for passes in _PASSES:
-                plains[passes] = plains.get(passes) or baseline(self.data, self.backbone, self.crop, 0, passes)
-                if (theirs := plains[passes]["scores"]["accuracy"]) >= accuracy:
+                theirs = plain_run(passes)["scores"]["accuracy"]
+                counts = theirs >= accuracy or passes == _PASSES[-1]
+                what = f"training `{recipe}` to accuracy {accuracy:.1f}, against {theirs:.1f} in {passes} passes"
+                yield faster(what, ours, plain_run(passes)["seconds"], target * counts)
+                if counts:
                     break
-            what = f"training `{recipe}` to accuracy {accuracy:.1f}, against {theirs:.1f} in {passes} passes"
-            yield faster(what, ours, plains[passes]["seconds"], target)
 
     def explain(self) -> Iterator[Row]:
         from pytorch_grad_cam import GradCAM
