@@ -37,11 +37,11 @@ Row = tuple[str, str, str, str, str]
 
 
 def faster(what: str, ours: float, theirs: float, target: str = "") -> Row:
-    return what, f"{ours:.3g} s", f"{theirs:.3g} s", f"{theirs / ours:.1f}x as fast", target
+    return what, f"{ours:.4g} s", f"{theirs:.4g} s", f"{theirs / ours:.1f}x as fast", target
 
 
 def slower(what: str, ours: float, limit: float, target: str = "") -> Row:
-    return what, f"{ours:.3g} s", f"{limit:.3g} s", f"{ours / limit:.2f}x its time", target
+    return what, f"{ours:.4g} s", f"{limit:.4g} s", f"{ours / limit:.2f}x its time", target
 
 
 @dataclass
@@ -147,6 +147,23 @@ class Suite:
                 ours, limit = race(40 if size == 1 else 2, partial(model, x), partial(bare, x))
             yield slower(f"inference at batch {size}, 200 classes, against the bare backbone", ours, limit, "1.1x")
 
+    def onnx(self) -> Iterator[Row]:
+        import onnxruntime
+        from onnx.utils import extract_model
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        feed = {"image": torch.randn(1, 3, 224, 224).numpy()}
+        for classes in (3, 200):
+            model = timm.create_model(f"pinet_{self.backbone}", pretrained=True, num_classes=classes)
+            with tempfile.TemporaryDirectory() as folder:
+                files = (f"{folder}/whole.onnx", f"{folder}/logits.onnx")
+                pinet_timm.export_onnx(model, files[0])
+                extract_model(*files, ["image"], ["logits"])
+                sessions = [onnxruntime.InferenceSession(file, options) for file in files]
+            ours, limit = race(10, *(partial(session.run, None, feed) for session in sessions))
+            yield slower(f"ONNX with the evidence, {classes} classes, against its logits alone", ours, limit)
+
     def start(self) -> Iterator[Row]:
         assert self.model
         one_photo = partial(command, "predict", self.run, self.photos[0].source, "--already-cropped")
@@ -160,7 +177,7 @@ def _tokens_as_map(tokens: Tensor, prefix: int) -> Tensor:
 
 
 def main() -> None:
-    names = ["train", "explain", "predict", "evaluate", "projection", "inference", "start"]
+    names = ["train", "explain", "predict", "evaluate", "projection", "inference", "onnx", "start"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("--backbone", default="resnet34.tv_in1k", help="a ResNet or a ViT")
