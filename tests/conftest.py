@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -12,6 +13,14 @@ from helpers import SIZE, TINY, train_tiny
 from playwright.sync_api import sync_playwright
 
 import pinet_timm
+
+
+@pytest.fixture(scope="session", autouse=True)
+def frozen_imports():
+    """Accelerate collects garbage before each phase of training, and would search all that is imported each time."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
