@@ -27,5 +27,8 @@ class ProtoPoolRecipe(DenseRecipe):
         return ProtoPool(self)
 
 
-_RECIPE = DISTANCE | in_official_epochs(30, warmup=9, first_cut=14, cut_every=5) | {"cut_factor": 0.1}
-register_method("protopool", ProtoPoolRecipe, {"protopool": _RECIPE})
+_SCHEDULE = in_official_epochs(30, warmup=9, first_cut=14, cut_every=5) | {
+    "cut_factor": 0.1,
+    "ramp": 0.03,  # one official epoch; ProtoPNet's ramp would last until the first cut
+}
+register_method("protopool", ProtoPoolRecipe, {"protopool": DISTANCE | _SCHEDULE})
