@@ -1,6 +1,5 @@
 """One contract for every registered method, and for one that comes from outside the package."""
 
-import csv
 import json
 from unittest import mock
 
@@ -10,6 +9,7 @@ import timm
 import torch
 import toy_method
 from helpers import SIZE, pinet, train_tiny
+from test_ratings import rows_of, write_rows
 
 import pinet_timm
 from pinet_timm.methods.recipe import METHODS, RECIPES
@@ -73,13 +73,9 @@ def test_it_is_scored_shown_pruned_and_refined(trained, creatures, tmp_path):
     assert len(pinet_timm.load_model(tmp_path / "pruned").bank()) == report["prototypes_after"] < len(model.bank())
     pinet_timm.simulate_ratings(folder, creatures, tmp_path / "ratings.csv", 40)
     # After so few steps, all of a model's highlights may deserve one rating, from which nothing can be learnt.
-    with (tmp_path / "ratings.csv").open() as file:
-        rows = list(csv.DictReader(file))
+    rows = rows_of(tmp_path / "ratings.csv")
     rows[0]["rating"], rows[1]["rating"] = 1, 5
-    with (tmp_path / "ratings.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        writer.writerows(rows)
+    write_rows(tmp_path / "ratings.csv", rows)
     pinet_timm.refine(folder, creatures, tmp_path / "refined", tmp_path / "ratings.csv", epochs=1, force=True)
     refined = pinet_timm.load_model(tmp_path / "refined")
     assert len(Patches.of(refined).sources) == len(model.bank())

@@ -1,6 +1,5 @@
 """The rating page, in a real browser and against a real `pinet rate`."""
 
-import csv
 import subprocess
 import urllib.error
 import urllib.request
@@ -10,7 +9,7 @@ import pytest
 from browsing import PHONE, assert_accessible
 from helpers import PINET
 from playwright.sync_api import expect
-from test_ratings import PHOTO, rows_of
+from test_ratings import PHOTO, rows_of, write_rows
 
 import pinet_timm
 
@@ -77,8 +76,7 @@ def test_undo_takes_back_the_last_action_through_restarts_and_sorting(run, creat
     # A spreadsheet sorts the rows, and another rater's comes last.
     rows = sorted(rows_of(file), key=lambda row: row["rating"])
     rows.append(rows[0] | {"rater": "b", "rating": "2", "order": "9"})
-    with file.open("w", newline="") as handle:
-        csv.writer(handle).writerows([rows[0], *(row.values() for row in rows)])
+    write_rows(file, rows)
     with serving(*command) as again:
         assert again == address
         tab.press("u")

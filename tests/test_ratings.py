@@ -20,6 +20,11 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+def write_rows(path, rows):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+
+
 @pytest.fixture
 def read(run, creatures, tmp_path):
     model, photos = pinet_timm.load_model(run), pinet_timm.load_data(creatures).split("train")

@@ -1,4 +1,3 @@
-import csv
 import itertools
 import math
 import random
@@ -10,7 +9,7 @@ import pytest
 import torch
 from helpers import SIZE, contents, pinet, same_weights
 from test_editing import assert_prototypes_are_their_patches, sources_of
-from test_ratings import rows_of
+from test_ratings import rows_of, write_rows
 
 import pinet_timm
 from benchmarks.shortcut import accuracies
@@ -103,8 +102,7 @@ def test_annotations_reach_a_refinement_only_as_ratings_and_the_reward_is_reusab
 def test_ratings_that_predict_nothing_stop_a_refinement(change, message, refined, run, creatures, tmp_path):
     rows = rows_of(refined[0] / "ratings.csv")
     rows = [row | {"rating": new} for row, new in zip(rows, change([row["rating"] for row in rows]))]
-    with (tmp_path / "ratings.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    write_rows(tmp_path / "ratings.csv", rows)
     outcome = pinet("refine", run, creatures, "--ratings", tmp_path / "ratings.csv", "--output", tmp_path / "out")
     assert outcome.code == 1
     assert re.search(f"{message}.* Rate about \\d+0 more", outcome.err)
