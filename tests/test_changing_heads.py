@@ -44,6 +44,8 @@ def test_a_run_resumes_in_every_phase_and_its_new_tensors_learn(recipe, creature
         slots = {"slot_logits"} & before.keys()
         assert moved == ({"last_layer.weight"} if phase.mode == "last layer" else {"prototypes.weight"} | slots)
     assert model.head.membership().sum(0).max() > 1
+    if recipe == "protopool":  # the four classes take turns to fill the pool, and their slots start on their share
+        assert heads[0]["slot_logits"].argmax(2)[:, :4].T.flatten().tolist() == list(range(16))
 
     stops, step = {phases[1].start + 1, phases[2].start, 11}, Loop._step
 

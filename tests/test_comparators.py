@@ -222,6 +222,15 @@ def test_protopools_losses_and_settled_slots():
     same(model.forward_head(z), torch.stack([answers(one, picks)[0] for one in z]))
 
 
+def test_pointing_slots_only_reorders_the_logits_of_those_with_a_favourite():
+    torch.manual_seed(0)
+    before = torch.randn(3, 2, 7)
+    pool.point_slots(after := before.clone(), [[0, 3, 6], [1], []])
+    assert after.argmax(2).flatten()[:3].tolist() == [0, 3, 1]
+    assert torch.equal(after.sort().values, before.sort().values)
+    assert torch.equal(after.flatten(0, 1)[3:], before.flatten(0, 1)[3:])
+
+
 def test_merging_follows_no_chains_and_sums_weights():
     distances = torch.tensor([[0.0, 1, 2, 9, 20, 20.5]]).expand(2, 6)
     differences = share.dissimilarity(distances)

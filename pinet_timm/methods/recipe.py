@@ -67,6 +67,7 @@ class Recipe(metaclass=_BuildsSubclass):
     cut_every: float = setting(0.25, "share of the run between two cuts", 0.001, 1, formerly=0.25)
     cut_factor: float = setting(0.2, "what each cut multiplies the rates by", high=1, formerly=0.2)
     ramp: float = setting(0.05, "share of the run over which the rates rise at the start of that schedule", high=1)
+    ramp_steps: int = setting(1, "the fewest steps that the ramp takes, however short the run", 1, formerly=1)
     project: bool = setting(True, "end with each prototype on a real training patch")
     project_every: float = setting(0.0, "also project after each such share of the run; 0 for never", high=1)
     last_layer: float = setting(0.0, "share of the run that trains the last layer alone, after projection", high=0.9)

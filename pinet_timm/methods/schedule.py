@@ -38,7 +38,7 @@ def phases(recipe: Recipe, steps: int) -> list[Phase]:
 
 
 def rate_factor(recipe: Recipe, mode: str, step: int, steps: int) -> float:
-    ramp = max(1, recipe.ramp * steps)
+    ramp = max(recipe.ramp_steps, recipe.ramp * steps)
     if recipe.schedule == "cosine":
         return min((step + 1) / ramp, (1 + math.cos(math.pi * step / steps)) / 2)
     if mode != JOINT:

@@ -30,5 +30,7 @@ class ProtoPoolRecipe(DenseRecipe):
 _SCHEDULE = in_official_epochs(30, warmup=9, first_cut=14, cut_every=5) | {
     "cut_factor": 0.1,
     "ramp": 0.03,  # one official epoch; ProtoPNet's ramp would last until the first cut
+    "ramp_steps": 40,  # a backbone that is unfrozen faster can collapse the features to one point
 }
-register_method("protopool", ProtoPoolRecipe, {"protopool": DISTANCE | _SCHEDULE})
+_NECK = {"lr_neck": 3e-5}  # its one layer starts with weights so small that ProtoPNet's rate scrambles them
+register_method("protopool", ProtoPoolRecipe, {"protopool": DISTANCE | _SCHEDULE | _NECK})

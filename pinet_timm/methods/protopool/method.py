@@ -31,10 +31,12 @@ class ProtoPool(DistanceMethod):
         model, pool = scanner.model, list(range(self.recipe.pool_size))
         classes = model.num_classes
         # The classes take turns to give the pool its first patches.
-        model.replace_head([pool[label % len(pool) :: classes] for label in range(classes)], {})
+        given = [pool[label % len(pool) :: classes] for label in range(classes)]
+        model.replace_head(given, {})
         super().start(scanner, photos, seed)
         model.replace_head([pool] * classes, {"prototypes.weight": model.head.prototypes.weight})
         model.head.open_slots(self.recipe.prototypes_per_class)
+        point_slots(model.head.slot_logits, given)
         runtime.share_weights(model)
 
     def head_groups(self, head: Any) -> list[dict[str, Any]]:
@@ -92,6 +94,18 @@ class ProtoPool(DistanceMethod):
 
     def retraining_settings(self) -> dict[str, Any]:
         return super().retraining_settings() | {"mixup": 0.0}
+
+
+@torch.no_grad()
+def point_slots(slot_logits: Tensor, favourites: Sequence[Sequence[int]]) -> None:
+    """Move the largest logit of each class's first slots to its `favourites`, one each, by swapping.
+
+    A slot's choice is nearly hard from the first step, and one that starts on another class's patch learns slowly.
+    """
+    for slots, prototypes in zip(slot_logits, favourites):
+        for slot, prototype in zip(slots, prototypes):
+            largest = int(slot.argmax())
+            slot[[prototype, largest]] = slot[[largest, prototype]]
 
 
 def assignment(slot_logits: Tensor, sharpness: float, noise: Tensor) -> Tensor:
