@@ -4,6 +4,8 @@ import shutil
 
 # Before torch loads: the tests run side by side, and their subprocesses inherit this.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Many tests compare weights exactly, and a GPU's sums differ from run to run.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # For the downloads that tests make through timm itself. The Hub's client overflows on a timeout of weeks.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
